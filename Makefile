@@ -22,7 +22,7 @@ test-package: setup
 	$(BIN)/pytest $(if $(DATA),--emotic="$(DATA)")
 
 test-lessons: setup
-	$(BIN)/python -u docs/tools/refresh.py --check notebooks/*.ipynb
+	$(BIN)/pytest -p nbval_claims --nbval-lax --nbval-current-env notebooks/*.ipynb
 
 test-assignments: setup
 	$(BIN)/pytest tests/integration/test_assignments.py

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 from workloads import FULL_SIZE, copy_images, replicate_dataset, time_command
 
 import amsa_lib as amsa
-from amsa_lib.detection.mtcnn_networks import load_mtcnn_stage
+from amsa_lib.detection.mtcnn import load_mtcnn_stage
 
 SAMPLE_COUNT = 1024
 

@@ -23,12 +23,12 @@ from starter import build_starter
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, SPLITS
+from amsa_lib.course.attention import run_deletion_test
+from amsa_lib.course.evaluation import fit_jaccard_thresholds
 from amsa_lib.datasets.statistics import DATA_DIRECTORY, compute_statistics
 from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
-from amsa_lib.evaluation.experiment import run_ablation, run_branch_ablation, search_fusion_weights
-from amsa_lib.evaluation.thresholds import fit_jaccard_thresholds
-from amsa_lib.explain.deletion import run_deletion_test
+from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights
 from amsa_lib.ops import metrics
 from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY
 from amsa_lib.utils.image import read_image

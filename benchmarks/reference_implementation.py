@@ -20,8 +20,8 @@ from torchvision import transforms
 from amsa_lib import AMSA, Config, EmotionDataset, load
 from amsa_lib.config import CLIP_BACKBONE
 from amsa_lib.constants import BOX, CATEGORIES, VAD
-from amsa_lib.datasets.crops import FACE_MARGIN
-from amsa_lib.datasets.readers.official import parse_mat_file
+from amsa_lib.datasets.preprocessing import FACE_MARGIN
+from amsa_lib.datasets.readers.emotic import parse_mat_file
 from amsa_lib.models.cbam import CBAM
 from amsa_lib.models.clip import load_clip
 from amsa_lib.models.heads import ConcatHead

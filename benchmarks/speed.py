@@ -32,8 +32,8 @@ import amsa_lib as amsa
 from amsa_lib.constants import BOX
 from amsa_lib.datasets.table import select_split
 from amsa_lib.detection.faces import detect_faces
-from amsa_lib.detection.pyramid import BODY_LIMITS, SearchLimits
-from amsa_lib.inference.outputs import compute_scores
+from amsa_lib.detection.mtcnn import BODY_LIMITS, SearchLimits
+from amsa_lib.inference.thresholds import compute_scores
 from amsa_lib.inference.video import open_video_writer, read_frames
 from amsa_lib.ops.metrics import category_ap
 from amsa_lib.training.resume import persist_face_boxes

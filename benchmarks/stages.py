@@ -9,12 +9,10 @@ import torch
 from accelerate import Accelerator
 
 import amsa_lib as amsa
+from amsa_lib.datasets.dataset import GroupedBatchSampler, augment_batch, build_loader
 from amsa_lib.datasets.features import wrap_dataset, wrap_model
-from amsa_lib.datasets.loader import GroupedBatchSampler, build_loader
 from amsa_lib.datasets.preprocessing import preprocess_annotations
-from amsa_lib.datasets.transforms import augment_batch
-from amsa_lib.explain.gradcam import compute_raw_cams
-from amsa_lib.explain.subject import Subject
+from amsa_lib.explain.gradcam import PersonInputs, compute_raw_cams
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.training.components import build_optimizer
 from amsa_lib.training.engine import train_one_epoch
@@ -22,7 +20,7 @@ from amsa_lib.training.objective import build_loss_function
 from amsa_lib.utils.device import select_mixed_precision
 
 
-def prepare_heat_maps(model: amsa.AMSA, subject: Subject) -> Callable[[], np.ndarray]:
+def prepare_heat_maps(model: amsa.AMSA, subject: PersonInputs) -> Callable[[], np.ndarray]:
     """All context maps at the crop's size, given the other branches' features."""
     features = amsa.BranchAdapter(model, subject).features
     crop = subject._replace(

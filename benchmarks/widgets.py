@@ -11,12 +11,11 @@ import torch
 from timing import time_call
 
 import amsa_lib as amsa
+from amsa_lib.course.dataset import plot_vad_histograms
 from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.course.widgets import dataset, detection, evaluation, linear_probe, training
-from amsa_lib.course.widgets.explorer import Explorer
+from amsa_lib.course.widgets import Explorer, dataset, detection, evaluation, linear_probe, training
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.visualization.drawing import encode_image
-from amsa_lib.visualization.statistics import plot_vad_histograms
 from amsa_lib.visualization.style import render_figure
 
 

@@ -1,17 +1,18 @@
-"""Regenerate every file in this directory. The animation needs Chromium."""
+"""Regenerate every file in this directory, and the lessons' diagrams. The animation needs Chromium."""
 
 import io
 import os
 import shutil
 from pathlib import Path
 
+from diagrams import plot_cascade, plot_cbam_block, plot_model
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import amsa_lib as amsa
 from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.visualization.diagrams import plot_cascade, plot_cbam_block, plot_model
-from amsa_lib.visualization.people import draw_context_steps
+from amsa_lib.course.prediction import draw_context_steps
+from amsa_lib.datasets.statistics import DATA_DIRECTORY
 
 OUTPUT_DIRECTORY = Path(__file__).resolve().parent
 DIAGRAMS = {"model": plot_model, "cbam_block": plot_cbam_block, "cascade": plot_cascade}
@@ -42,7 +43,7 @@ def record_animation(page_path: Path) -> None:
 
 if __name__ == "__main__":
     for name, plot_diagram in DIAGRAMS.items():
-        plot_diagram().savefig(OUTPUT_DIRECTORY / f"{name}.png", dpi=150)
+        plot_diagram().savefig(DATA_DIRECTORY / "diagrams" / f"{name}.png", dpi=150)
     draw_context_steps(amsa.load("clip"), *load_sample_images()["astronaut"]).save(
         OUTPUT_DIRECTORY / "context.png"
     )

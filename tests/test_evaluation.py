@@ -10,7 +10,7 @@ import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.evaluation.comparison import compute_paired_interval
-from amsa_lib.evaluation.experiment import search_fusion_weights
+from amsa_lib.experiment import search_fusion_weights
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,7 @@ def test_paired_interval_combines_seeds_and_resamples():
 
 
 def test_fusion_search_applies_the_given_settings(tiny_annotations, make_config, tmp_path, monkeypatch):
-    monkeypatch.setattr("amsa_lib.evaluation.experiment.WEIGHT_GRID", [0, 1])
+    monkeypatch.setattr("amsa_lib.experiment.WEIGHT_GRID", [0, 1])
     search_fusion_weights(tiny_annotations, make_config("paper", epochs=1, gamma=0.5), tmp_path, 1)
     configs = [json.loads(file.read_text())["config"] for file in tmp_path.rglob("model.json")]
     assert len(configs) == 7 and {(c["epochs"], c["gamma"], c["finetune"]) for c in configs} == {

@@ -6,7 +6,7 @@ from PIL import Image
 import amsa_lib as amsa
 from amsa_lib.course.lesson import load_sample_images
 from amsa_lib.datasets.table import select_split
-from amsa_lib.detection.faces import score_ownership
+from amsa_lib.detection.faces import compute_assignment_scores
 from amsa_lib.detection.mtcnn import run_cascade
 from amsa_lib.ops.boxes import box_iou
 from amsa_lib.utils.image import read_image
@@ -70,4 +70,4 @@ def test_large_crop_box_is_in_original_pixels(astronaut):
 
 def test_ownership_prefers_top_center_over_size_and_score():
     owner_and_bystander = np.array([[40, 2, 60, 28], [60, 90, 100, 140]])
-    assert score_ownership(owner_and_bystander, np.array([0.9, 1.0]), (100, 200)).argmax() == 0
+    assert compute_assignment_scores(owner_and_bystander, np.array([0.9, 1.0]), (100, 200)).argmax() == 0

@@ -20,7 +20,7 @@ from conftest import TINY_BACKBONE, interrupt_training
 
 import amsa_lib as amsa
 from amsa_lib.detection.detr import load_detr
-from amsa_lib.models.backbones import load_timm_backbone
+from amsa_lib.models.encoder import load_timm_backbone
 from amsa_lib.ops.losses import focal_loss
 from amsa_lib.training.checkpoint import PROGRESS_FILES, Checkpoint
 from amsa_lib.utils.files import write_atomically
@@ -31,7 +31,7 @@ DISTRIBUTED_SCRIPT = f"""
 import json, os, sys
 import amsa_lib as amsa
 from amsa_lib.ops.losses import focal_loss
-from amsa_lib.utils.modules import hash_weights
+from amsa_lib.utils.device import hash_weights
 
 label_rows = []
 def criterion(logits, labels):
@@ -51,7 +51,7 @@ with open("rank" + os.environ["RANK"], "w") as file:
 def start_process():
     """A function that starts a process. The fork server imports PyTorch only once."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["amsa_lib.evaluation.experiment"])
+    context.set_forkserver_preload(["amsa_lib.experiment"])
 
     def start(target, *arguments):
         process = context.Process(target=target, args=arguments, daemon=True)

@@ -10,10 +10,15 @@ from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 import amsa_lib as amsa
 from amsa_lib.constants import BRANCHES
+from amsa_lib.course.attention import (
+    correlate_maps,
+    delete_top_cells,
+    randomize_weights,
+    run_deletion_test,
+    run_pointing_game,
+)
 from amsa_lib.explain.adapter import METHODS
-from amsa_lib.explain.deletion import delete_top_cells, run_deletion_test
 from amsa_lib.explain.gradcam import compute_raw_cams
-from amsa_lib.explain.sanity import correlate_maps, randomize_weights, run_pointing_game
 
 
 def count_hooks(model):

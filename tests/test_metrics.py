@@ -6,9 +6,14 @@ import torch
 from scipy.spatial.distance import pdist
 from sklearn.metrics import average_precision_score, f1_score, jaccard_score
 
-from amsa_lib.evaluation.thresholds import estimate_label_rates, fit_decision_rule, fit_jaccard_thresholds
-from amsa_lib.inference.outputs import compute_scores, select_labels
-from amsa_lib.models.record import Record
+from amsa_lib.course.evaluation import fit_jaccard_thresholds
+from amsa_lib.inference.thresholds import (
+    compute_scores,
+    estimate_label_rates,
+    fit_decision_rule,
+    select_labels,
+)
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops import metrics
 
 
@@ -66,7 +71,7 @@ def test_jaccard_thresholds_stay_within_score_range():
 
 
 def test_bootstrap_resamples_whole_groups():
-    weights = metrics.draw_bootstrap_weights(np.array(["a", "b", "a", "c"]))
+    weights = metrics.sample_bootstrap_weights(np.array(["a", "b", "a", "c"]))
     assert (weights[:, 0] == weights[:, 2]).all()
     assert (weights[:, [0, 1, 3]].sum(axis=1) == 3).all() and weights.std() > 0
 
@@ -90,7 +95,7 @@ def test_decision_rule_recovers_true_probabilities_and_label_rates(scale, shift)
     generator = torch.Generator().manual_seed(0)
     true_logits = torch.randn(5000, 4, generator=generator) + torch.tensor([-3, -1, 0, 2])
     labels, logits = torch.bernoulli(true_logits.sigmoid(), generator=generator), scale * true_logits + shift
-    record = fit_decision_rule(Record(list("abcd")), logits, labels)
+    record = fit_decision_rule(ModelMetadata(list("abcd")), logits, labels)
     scores = compute_scores(logits, record)
     np.testing.assert_allclose(scores, true_logits.sigmoid(), atol=0.05)
     np.testing.assert_allclose(
@@ -100,13 +105,13 @@ def test_decision_rule_recovers_true_probabilities_and_label_rates(scale, shift)
 
 def test_calibration_never_reverses_a_ranking():
     logits = torch.linspace(-1, 1, 50)[:, None]
-    record = fit_decision_rule(Record(["a"]), logits, (logits < 0).float())
+    record = fit_decision_rule(ModelMetadata(["a"]), logits, (logits < 0).float())
     assert (np.diff(compute_scores(logits, record)[:, 0]) > 0).all()
 
 
 def test_labels_are_ranked_by_odds_ratio_and_limited():
     means = {"common": 0.5, "rare": 0.01, "other": 0.3}
-    record = Record(list(means), thresholds=means, mean_scores=means, max_labels=2)
+    record = ModelMetadata(list(means), thresholds=means, mean_scores=means, max_labels=2)
     assert select_labels(np.array([[0.9, 0.2, 0.4], [0.4, 0.001, 0.4]]), record) == [
         ["rare", "common"],
         ["other"],

@@ -11,12 +11,12 @@ import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.config import CLIP_BACKBONE
 from amsa_lib.inference.outputs import get_inputs
-from amsa_lib.models.backbones import load_timm_backbone
 from amsa_lib.models.cbam import CBAM
 from amsa_lib.models.clip import load_clip
+from amsa_lib.models.encoder import load_timm_backbone
 from amsa_lib.models.heads import fuse_features
-from amsa_lib.utils.hub import loading_pretrained
-from amsa_lib.utils.modules import apply_to_unique
+from amsa_lib.utils.device import apply_to_unique
+from amsa_lib.utils.hub import translate_hub_errors
 
 IMAGES = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
@@ -43,7 +43,7 @@ def compute_timm_features(name):
 def test_new_cbam_preserves_pretrained_features(make_config):
     encoder = amsa.AMSA(make_config(context_backbone="resnet18.tv_in1k")).encoders["context"]
     assert sum(isinstance(module, CBAM) for module in encoder.modules()) == 8
-    with loading_pretrained("resnet18"):
+    with translate_hub_errors("resnet18"):
         expected = compute_timm_features("resnet18.tv_in1k")
     for images in (IMAGES, IMAGES / 255):
         torch.testing.assert_close(encoder(images), expected, atol=1e-4, rtol=1e-4)
@@ -195,6 +195,6 @@ def test_failed_download_gives_one_message(tiny_directory, tmp_path, monkeypatch
 
 def test_very_long_mirror_timeout_does_not_overflow(server_url, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
-    with pytest.raises(amsa.AmsaError) as failure, loading_pretrained("absent"):
+    with pytest.raises(amsa.AmsaError) as failure, translate_hub_errors("absent"):
         huggingface_hub.hf_hub_download("no/model", "config.json", endpoint=server_url, cache_dir=tmp_path)
     assert "404" in str(failure.value.__cause__.__cause__)

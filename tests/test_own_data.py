@@ -18,7 +18,7 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.inference import predict as predict_module
-from amsa_lib.utils.cache import FileCache, evict_entries
+from amsa_lib.utils.files import FileCache, evict_entries
 from amsa_lib.utils.image import read_image
 from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.style import render_figure

@@ -12,10 +12,10 @@ import amsa_lib as amsa
 from amsa_lib.constants import BOX, FACE_BOX
 from amsa_lib.detection import detr
 from amsa_lib.detection.faces import locate_faces
-from amsa_lib.detection.mtcnn import Candidates
+from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import select_persons
 from amsa_lib.ops.boxes import box_intersection, box_iom
-from amsa_lib.utils.hub import loading_pretrained
+from amsa_lib.utils.hub import translate_hub_errors
 from amsa_lib.visualization import annotation
 
 LEFT_FACE, RIGHT_FACE = (130, 110, 170, 160, 0.999), (330, 110, 370, 160, 0.999)
@@ -23,7 +23,7 @@ LEFT_FACE, RIGHT_FACE = (130, 110, 170, 160, 0.999), (330, 110, 370, 160, 0.999)
 
 def create_candidates(*rows):
     array = np.reshape(rows, (-1, 5)).astype(float)
-    return Candidates(array[:, :4], array[:, 4])
+    return Detections(array[:, :4], array[:, 4])
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_face_is_assigned_to_one_person(astronaut):
 @pytest.mark.parametrize("size", [(256, 256), (333, 170)])
 @torch.no_grad()
 def test_detr_matches_transformers(astronaut, size):
-    with loading_pretrained(detr.MODEL_NAME):
+    with translate_hub_errors(detr.MODEL_NAME):
         reference = transformers.DetrForObjectDetection.from_pretrained(detr.MODEL_NAME)
     image = to_tensor(astronaut[0].resize(size)) * 4 - 2
     images = torch.stack([image, image.flip(2)])

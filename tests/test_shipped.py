@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 import amsa_lib as amsa
-from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.datasets.statistics import load_results
+from amsa_lib.course.lesson import load_results, load_sample_images
 from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY
 
 MODEL_CARDS = (Path(__file__).parents[1] / "docs" / "models.md").read_text(encoding="utf-8")

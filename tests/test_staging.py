@@ -4,8 +4,8 @@ import pytest
 from PIL import ImageChops
 
 from amsa_lib import AmsaError
+from amsa_lib.course.context import draw_ambiguous_scenes, draw_staged_scene
 from amsa_lib.practice import PLANTED
-from amsa_lib.practice.staging import draw_ambiguous_scenes, draw_staged_scene
 
 
 @pytest.mark.parametrize("seed", range(3))

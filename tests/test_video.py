@@ -18,8 +18,8 @@ from amsa_lib.constants import BOX
 from amsa_lib.inference import video
 from amsa_lib.inference.predict import predict_frames
 from amsa_lib.inference.tracking import Tracker
-from amsa_lib.models.record import Record
-from amsa_lib.visualization.timeline import CaptionSmoother, plot_timeline
+from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.visualization.export import CaptionSmoother, plot_timeline
 
 BT709_TO_BT2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
 
@@ -175,7 +175,7 @@ def test_interrupted_video_leaves_no_output(video_path, tmp_path, monkeypatch):
     def interrupt(table):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("amsa_lib.visualization.timeline.plot_timeline", interrupt)
+    monkeypatch.setattr("amsa_lib.visualization.export.plot_timeline", interrupt)
     with pytest.raises(SystemExit, match="Interrupted"):
         main(
             [
@@ -212,7 +212,7 @@ def test_each_person_keeps_one_own_track(positions):
 
 def test_captions_ignore_noise_and_follow_a_lasting_change():
     names, rng = list("abcdef"), np.random.default_rng(0)
-    smoother, captions = CaptionSmoother(Record(names, max_labels=8)), []
+    smoother, captions = CaptionSmoother(ModelMetadata(names, max_labels=8)), []
     for index in range(40):
         scores = np.array([0.7, 0.7, 0.7, 0.68, 0.1, 0.1] if index < 20 else [0.1, 0.1, 0.1, 0.1, 0.9, 0.1])
         table = pd.DataFrame([scores + rng.uniform(-0.08, 0.08, 6)], columns=names).assign(person=1)

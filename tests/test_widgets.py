@@ -10,13 +10,14 @@ import pytest
 import torch
 
 import amsa_lib as amsa
-from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.course.widgets import dataset, detection, evaluation, linear_probe, training
-from amsa_lib.datasets.statistics import load_emotic_statistics, load_results
-from amsa_lib.visualization.attention import plot_deletion_test, plot_spatial_attention
+from amsa_lib.course import dataset, detection, evaluation, linear_probe, training
+from amsa_lib.course.attention import plot_deletion_test, plot_spatial_attention
+from amsa_lib.course.evaluation import plot_precision_recall
+from amsa_lib.course.lesson import load_results, load_sample_images
+from amsa_lib.course.plots import plot_category_ap
+from amsa_lib.course.prediction import plot_prediction
+from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.visualization.curves import plot_curves
-from amsa_lib.visualization.people import plot_prediction
-from amsa_lib.visualization.results import plot_category_ap, plot_precision_recall
 from amsa_lib.visualization.style import RC_PARAMS, render_figure
 
 BOXES = np.array([[10, 10, 110, 110], [30, 30, 130, 130], [15, 15, 120, 110], [200, 200, 300, 300.0]])

@@ -13,14 +13,14 @@ import traitlets
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from amsa_lib.course.display import display_widget
+from amsa_lib.course.widgets import display_widget
 from amsa_lib.datasets.annotations import read_annotations
-from amsa_lib.datasets.crops import Regions, crop_regions
+from amsa_lib.datasets.preprocessing import Regions, crop_regions
 from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.errors import AmsaError
 from amsa_lib.explain import summary
 from amsa_lib.explain.adapter import METHODS, BranchAdapter
-from amsa_lib.explain.subject import Subject
+from amsa_lib.explain.gradcam import PersonInputs
 from amsa_lib.explain.summary import Json
 from amsa_lib.inference.sources import get_image_name
 from amsa_lib.models.amsa import AMSA
@@ -148,7 +148,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         features = {name: encoder(inputs[name]).detach() for name, encoder in model.encoders.items()}
         canvas, maps = Image.new("RGB", (LIBRARY_MAP_SIDE,) * 2), {}
         for branch in self.data["panels"][panel]["people"][person]["maps"]:
-            subject = Subject(canvas, {branch: np.array([0, 0, *canvas.size])}, inputs)
+            subject = PersonInputs(canvas, {branch: np.array([0, 0, *canvas.size])}, inputs)
             adapter = BranchAdapter(model, subject, branch, features)
             layer = list(adapter.layers)[max(len(adapter.layers) - 1 - depth, 0)]
             maps[branch] = summary.quantize(adapter.heat_map(model.categories[category], method, layer)[None])

@@ -15,11 +15,12 @@ from IPython.display import Markdown
 from matplotlib.figure import Figure
 from PIL import Image
 
-from amsa_lib.course.exercises import grade_answer
+from amsa_lib.course.checks import Answer, get_exercise, grade_answer
 from amsa_lib.datasets.annotations import read_emotic
+from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.practice import resolve_data_path
 from amsa_lib.utils.device import select_device
-from amsa_lib.utils.image import read_image
+from amsa_lib.utils.image import limit_size, read_image
 from amsa_lib.visualization.drawing import encode_image
 from amsa_lib.visualization.style import render_figure
 
@@ -78,19 +79,43 @@ def load_sample_images() -> dict[str, tuple[Image.Image, tuple[int, int, int, in
     }
 
 
+def show_diagram(name: str, description: str) -> Image.Image:
+    """Return the diagram "model", "cbam_block" or "cascade", with `description` as its alt text."""
+    image = limit_size(read_image(DATA_DIRECTORY / "diagrams" / f"{name}.png"), 1000)
+    image.info["alt"] = description
+    return image
+
+
 def show_source(*definitions: Callable[..., object]) -> Markdown:
     """Return the source code of functions or classes, for display."""
     code = "\n\n".join(textwrap.dedent(inspect.getsource(definition)) for definition in definitions)
     return Markdown(f"```python\n{code}```")
 
 
-def check_answer(exercise: str, answer: Callable[..., object]) -> None:
-    """Test `answer` for an `exercise` such as "4.1", and print the result. It never raises."""
+def check_answer(exercise: str, answer: Answer) -> Markdown:
+    """Print the feedback on `answer` to an `exercise` such as "4.1", and return the solution, folded."""
     print(grade_answer(exercise, answer))
+    code = show_source(get_exercise(exercise).solution).data
+    return Markdown(f"<details><summary>Solution</summary>\n\n{code}\n\n</details>")
 
 
-def choose_answer[T: Callable[..., object]](exercise: str, answer: T, fallback: T) -> T:
-    """Return `answer` if it passes the check of `exercise`, and otherwise `fallback`. Print which."""
+def choose_answer(exercise: str, answer: Answer) -> Answer:
+    """Return `answer` if it passes the check of `exercise`, and otherwise the solution. Print which."""
     is_correct = grade_answer(exercise, answer) == "Correct."
-    print(f"Using {'your' if is_correct else 'the reference'} code for exercise {exercise}.")
-    return answer if is_correct else fallback
+    print(f"Using {'your code' if is_correct else 'the solution'} for exercise {exercise}.")
+    return answer if is_correct else get_exercise(exercise).solution
+
+
+def load_results(table: str, data: str = "partial_emotic") -> pd.DataFrame:
+    """A table of results on "partial_emotic" or "practice". benchmarks/record.py writes them."""
+    return pd.read_csv(DATA_DIRECTORY / "results" / data / f"{table}.csv", index_col=0)
+
+
+def load_published_map() -> pd.DataFrame:
+    """Published mAP on full EMOTIC's test split, with sources."""
+    return pd.read_csv(DATA_DIRECTORY / "published_map.csv", index_col="method")
+
+
+def load_published_ap() -> pd.DataFrame:
+    """Published AP on full EMOTIC's test split: category x method."""
+    return pd.read_csv(DATA_DIRECTORY / "published_ap.csv", index_col="category")

@@ -7,17 +7,21 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.loader import Batch, get_eval_batch_size, split_into_batches
+from amsa_lib.datasets.dataset import Batch, EmotionDataset, get_eval_batch_size, split_into_batches
 from amsa_lib.datasets.preprocessing import CropArray, Index
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.models.heads import Features
-from amsa_lib.utils.cache import FileCache
-from amsa_lib.utils.device import autocast, get_device, select_mixed_precision
-from amsa_lib.utils.files import hash_values
+from amsa_lib.utils.device import (
+    autocast,
+    get_device,
+    hash_weights,
+    is_patched,
+    is_trainable,
+    select_mixed_precision,
+)
+from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.logging import show_progress
-from amsa_lib.utils.modules import hash_weights, is_patched, is_trainable
 
 CACHE_VERSION = 1
 

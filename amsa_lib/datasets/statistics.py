@@ -1,4 +1,4 @@
-"""Aggregate statistics of an annotation table, and the statistics and results that the package ships."""
+"""EMOTIC's aggregate statistics, which the package ships."""
 
 import json
 from dataclasses import dataclass
@@ -92,18 +92,3 @@ def load_emotic_statistics() -> Statistics:
     """The statistics of EMOTIC's annotations. docs/data.md says how they were made."""
     tables = json.loads((DATA_DIRECTORY / "emotic_statistics.json").read_text(encoding="utf-8"))
     return Statistics(**{name: pd.DataFrame.from_dict(table, "tight") for name, table in tables.items()})
-
-
-def load_results(table: str, data: str = "partial_emotic") -> pd.DataFrame:
-    """A table of results on "partial_emotic" or "practice". benchmarks/record.py writes them."""
-    return pd.read_csv(DATA_DIRECTORY / "results" / data / f"{table}.csv", index_col=0)
-
-
-def load_published_map() -> pd.DataFrame:
-    """Published mAP on full EMOTIC's test split, with sources."""
-    return pd.read_csv(DATA_DIRECTORY / "published_map.csv", index_col="method")
-
-
-def load_published_ap() -> pd.DataFrame:
-    """Published AP on full EMOTIC's test split: category x method."""
-    return pd.read_csv(DATA_DIRECTORY / "published_ap.csv", index_col="category")

@@ -15,10 +15,10 @@ from torchvision.ops import box_convert
 from torchvision.transforms.functional import normalize, pil_to_tensor
 
 from amsa_lib.detection.detr_network import DETR
-from amsa_lib.detection.mtcnn import Candidates
+from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.ops.boxes import clamp_boxes
 from amsa_lib.utils.device import get_device, select_device
-from amsa_lib.utils.hub import download_hub_file, loading_pretrained
+from amsa_lib.utils.hub import download_hub_file, translate_hub_errors
 from amsa_lib.utils.image import resize_image
 
 MODEL_NAME = "facebook/detr-resnet-50"
@@ -29,7 +29,7 @@ PERSON_CLASS = 1  # in COCO
 
 
 @torch.inference_mode()
-def run_detr(images: list[Image.Image]) -> list[Candidates]:
+def run_detr(images: list[Image.Image]) -> list[Detections]:
     """Return DETR's person boxes in each RGB image, down to a low score. An image has at most 100."""
     detr, resized, results = load_detr(), list(map(resize_input, images)), {}
     device, batches = get_device(detr), defaultdict(list)
@@ -45,7 +45,7 @@ def run_detr(images: list[Image.Image]) -> list[Candidates]:
         for index, scores, relative_boxes in zip(indices, all_scores, all_boxes, strict=True):
             boxes = clamp_boxes(relative_boxes * (images[index].size * 2), images[index].size).round()
             is_valid = (scores >= MIN_SCORE) & ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1)
-            results[index] = Candidates(boxes[is_valid], scores[is_valid])
+            results[index] = Detections(boxes[is_valid], scores[is_valid])
     return [results[index] for index in range(len(images))]
 
 
@@ -56,7 +56,7 @@ def resize_input(image: Image.Image) -> Image.Image:
 
 @cache
 def load_detr() -> DETR:
-    with loading_pretrained(MODEL_NAME):
+    with translate_hub_errors(MODEL_NAME):
         weights = safetensors.torch.load_file(download_hub_file(MODEL_NAME, "model.safetensors"))
         with torch.device("meta"):  # skip the random initialization
             detr = DETR().eval()

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from amsa_lib.detection.mtcnn import Candidates, run_cascade
-from amsa_lib.detection.pyramid import BODY_LIMITS, SCENE_LIMITS, SearchLimits
+from amsa_lib.detection.mtcnn import BODY_LIMITS, SCENE_LIMITS, Detections, SearchLimits, run_cascade
 from amsa_lib.ops.boxes import box_iom, box_iou, clamp_boxes, round_outward
 from amsa_lib.utils.image import ImageSource, limit_size, read_image
 
@@ -53,13 +52,13 @@ def detect_faces(
             yield list(map(Face, map(tuple, rows), scores.tolist(), landmarks * scale)), size
 
 
-def detect_scene_faces(image: Image.Image) -> Candidates:
+def detect_scene_faces(image: Image.Image) -> Detections:
     """Return every face whose side is at least 3% of the image's longer side."""
     [(faces, _)] = detect_faces([image], SCENE_LIMITS, MAX_SCENE_SEARCH_SIZE)
-    return Candidates(np.reshape([face.box for face in faces], (-1, 4)), np.array([f.score for f in faces]))
+    return Detections(np.reshape([face.box for face in faces], (-1, 4)), np.array([f.score for f in faces]))
 
 
-def score_ownership(boxes: np.ndarray, scores: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def compute_assignment_scores(boxes: np.ndarray, scores: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Rank faces in a body crop of `size`: the detection score minus the distance from the top center."""
     width, height = size
     horizontal_offset = np.abs((boxes[:, 0] + boxes[:, 2]) / 2 - width / 2) / width
@@ -68,7 +67,7 @@ def score_ownership(boxes: np.ndarray, scores: np.ndarray, size: tuple[int, int]
 
 
 def score_face(face: Face, size: tuple[int, int]) -> float:
-    return score_ownership(np.array([face.box]), np.array([face.score]), size).item()
+    return compute_assignment_scores(np.array([face.box]), np.array([face.score]), size).item()
 
 
 def select_face(faces: list[Face], size: tuple[int, int]) -> Face | None:

@@ -8,36 +8,36 @@ import numpy as np
 from PIL import Image
 
 from amsa_lib.detection.detr import run_detr
-from amsa_lib.detection.faces import detect_scene_faces, score_ownership
-from amsa_lib.detection.mtcnn import Candidates
+from amsa_lib.detection.faces import compute_assignment_scores, detect_scene_faces
+from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.ops.boxes import box_area, box_intersection, box_iou, clamp_boxes
-from amsa_lib.utils.threads import map_in_threads
+from amsa_lib.utils.device import map_in_threads
 
 SCORE_THRESHOLD = 0.8  # a box with a lower score is kept only if a face confirms it
 FACE_THRESHOLD = 0.95
 UNMATCHED_FACE_THRESHOLD = 0.99  # for a face that no box confirms
-MIN_OWNERSHIP = -0.35  # minus a face's distance from the top center, for a box below SCORE_THRESHOLD
+MIN_ASSIGNMENT_SCORE = -0.35  # minus a face's distance from the top center, for a box below SCORE_THRESHOLD
 DETECTION_WEIGHT = 0.5  # of a box's score, beside that distance
 DUPLICATE_IOU = 0.6
 MIN_SIDE_FRACTION = 0.06  # a faceless box with a shorter long side, relative to the image's, is noise
 BODY_EXTENT = (-1.5, -0.8, 1.5, 3.5)  # an upper body's edges, in face sizes from the face's center
 
 
-def detect_persons(image: Image.Image) -> Candidates:
+def detect_persons(image: Image.Image) -> Detections:
     """Return the people in an RGB image, from left to right."""
     return detect_persons_in_batch([image])[0]
 
 
-def detect_persons_in_batch(images: list[Image.Image]) -> list[Candidates]:
-    def confirm_bodies(image: Image.Image, bodies: Candidates) -> Candidates:
+def detect_persons_in_batch(images: list[Image.Image]) -> list[Detections]:
+    def confirm_bodies(image: Image.Image, bodies: Detections) -> Detections:
         return select_persons(bodies, detect_scene_faces(image), image.size) if len(bodies.boxes) else bodies
 
     return list(map_in_threads(confirm_bodies, list(zip(images, run_detr(images), strict=True))))
 
 
-def select_persons(bodies: Candidates, faces: Candidates, size: tuple[int, int]) -> Candidates:
+def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int]) -> Detections:
     """Combine the body and face detections of an image of `size`."""
-    faces = Candidates(
+    faces = Detections(
         faces.boxes[faces.scores >= FACE_THRESHOLD], faces.scores[faces.scores >= FACE_THRESHOLD]
     )
     matches = match_faces(bodies, faces.boxes)
@@ -61,7 +61,7 @@ def select_persons(bodies: Candidates, faces: Candidates, size: tuple[int, int])
             scores = np.append(scores, faces.scores[index])
 
     order = np.argsort(boxes[:, 0] + boxes[:, 2])
-    return Candidates(boxes[order], scores[order])
+    return Detections(boxes[order], scores[order])
 
 
 def estimate_upper_body(face_box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -70,14 +70,16 @@ def estimate_upper_body(face_box: np.ndarray, size: tuple[int, int]) -> np.ndarr
     return clamp_boxes(center + face_size * BODY_EXTENT, size).round()
 
 
-def match_faces(bodies: Candidates, face_boxes: np.ndarray) -> dict[int, int]:
+def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
     """Match faces greedily to bodies that contain them, one to one. Return body index by face index."""
     affinity = np.full((len(bodies.boxes), len(face_boxes)), -np.inf)
     is_inside = box_intersection(bodies.boxes, face_boxes) >= 0.7 * box_area(face_boxes)
     for index, (box, score) in enumerate(zip(bodies.boxes, bodies.scores, strict=True)):
         size = box[2] - box[0], box[3] - box[1]
-        ownership = score_ownership(face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size)
-        is_allowed = is_inside[index] & ((ownership >= MIN_OWNERSHIP) | (score >= SCORE_THRESHOLD))
+        ownership = compute_assignment_scores(
+            face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size
+        )
+        is_allowed = is_inside[index] & ((ownership >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD))
         affinity[index, is_allowed] = ownership[is_allowed] + DETECTION_WEIGHT * score
 
     matches = {}

@@ -14,10 +14,10 @@ from amsa_lib.datasets.dataset import EmotionDataset
 from amsa_lib.datasets.table import get_categories, hash_images, select_split
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.report import Report
-from amsa_lib.evaluation.thresholds import fit_decision_rule
 from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
+from amsa_lib.inference.thresholds import fit_decision_rule
 from amsa_lib.models.amsa import EmotionModel, check_model
-from amsa_lib.models.record import Record
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops.metrics import find_best_constant_labels
 from amsa_lib.training.migration import FORMAT_1_HASH_PREFIX, hash_dataset_format_1
 from amsa_lib.utils.logging import logger
@@ -71,7 +71,7 @@ def evaluate_scores(
         split: "train", "val" or "test".
         val_scores: Scores for the val split, on which the thresholds are fitted. Without them, all are 0.5.
     """
-    record = Record(get_categories(annotations))
+    record = ModelMetadata(get_categories(annotations))
     rows, values = align_values(annotations, split, scores, record.categories, "scores")
     vad = (
         np.full((len(rows), len(VAD)), np.nan)
@@ -122,7 +122,7 @@ def align_values(
     return rows, array
 
 
-def select_unseen_rows(annotations: pd.DataFrame, split: str, record: Record) -> pd.DataFrame:
+def select_unseen_rows(annotations: pd.DataFrame, split: str, record: ModelMetadata) -> pd.DataFrame:
     rows = select_split(annotations, split, record.get_excluded_hashes(split))
     candidates = annotations[(annotations["split"] == split) & annotations["has_image"]]
     # The leaks that is_leaked marks were already reported when the table was read.
@@ -147,13 +147,13 @@ def find_split(annotations: pd.DataFrame, split: str) -> pd.DataFrame | None:
         return None
 
 
-def add_label_rates(record: Record, annotations: pd.DataFrame) -> Record:
+def add_label_rates(record: ModelMetadata, annotations: pd.DataFrame) -> ModelMetadata:
     rows = find_split(annotations, "train")
     return record if rows is None else replace(record, label_rates=rows[record.categories].mean().tolist())
 
 
 def build_report(
-    annotations: pd.DataFrame, rows: pd.DataFrame, outputs: ModelOutputs, record: Record
+    annotations: pd.DataFrame, rows: pd.DataFrame, outputs: ModelOutputs, record: ModelMetadata
 ) -> Report:
     """The baselines come from the table's val and train rows, or else from `record`, or else from `rows`."""
     train_rows, val_rows = find_split(annotations, "train"), find_split(annotations, "val")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from amsa_lib.constants import VAD
 from amsa_lib.errors import AmsaError
-from amsa_lib.models.record import Record
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops import metrics
 
 
@@ -25,7 +25,7 @@ class Report:
 
     annotations: pd.DataFrame
     predictions: pd.DataFrame
-    record: Record
+    record: ModelMetadata
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -134,7 +134,7 @@ class Report:
             self.annotations.groupby("image_hash")["filename"].transform("min")
             + self.annotations["image_hash"]
         )
-        resamples = metrics.draw_bootstrap_weights(images.to_numpy(str))
+        resamples = metrics.sample_bootstrap_weights(images.to_numpy(str))
         return np.vstack([np.ones_like(resamples[0]), resamples])
 
     @cached_property

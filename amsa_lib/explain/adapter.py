@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from amsa_lib.errors import check_choice
+from amsa_lib.explain.gradcam import PersonInputs
 from amsa_lib.explain.layers import find_target_layers, reshape_to_feature_map
-from amsa_lib.explain.subject import Subject
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.heads import Features
 
@@ -38,7 +38,7 @@ class BranchAdapter(nn.Module):
 
     @torch.inference_mode(False)
     def __init__(
-        self, model: AMSA, subject: Subject, branch: str = "context", features: Features | None = None
+        self, model: AMSA, subject: PersonInputs, branch: str = "context", features: Features | None = None
     ) -> None:
         super().__init__()
         subject.get_region(branch)  # validates the branch

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from amsa_lib.datasets.crops import crop_region
+from amsa_lib.datasets.preprocessing import crop_region
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.cbam import CBAM

@@ -11,15 +11,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from amsa_lib.datasets.crops import Regions, crop_region
+from amsa_lib.datasets.preprocessing import Regions, crop_region
 from amsa_lib.errors import AmsaError
 from amsa_lib.explain.attention import cbam_gates
 from amsa_lib.explain.gradcam import compute_head_gradients, list_methods, trace_encoder
 from amsa_lib.explain.layers import Trace
-from amsa_lib.inference.outputs import compute_scores, select_labels
+from amsa_lib.inference.thresholds import compute_scores, select_labels
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.clip import encode_text
-from amsa_lib.utils.modules import evaluation_mode
+from amsa_lib.utils.device import evaluation_mode
 
 SATURATION_QUANTILE = 0.998  # of a person's map values; larger ones get the strongest color
 NEUTRAL_PROMPT, CLIP_LOGIT_SCALE = "a photo of a person", 100

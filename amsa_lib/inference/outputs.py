@@ -11,13 +11,18 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from amsa_lib.constants import BOX, BRANCHES, VAD
-from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.dataset import (
+    Batch,
+    EmotionDataset,
+    build_loader,
+    get_eval_batch_size,
+    split_into_batches,
+)
 from amsa_lib.datasets.features import wrap_dataset, wrap_model
-from amsa_lib.datasets.loader import Batch, build_loader, get_eval_batch_size, split_into_batches
-from amsa_lib.models.record import Record
-from amsa_lib.utils.device import get_device
+from amsa_lib.inference.thresholds import compute_scores, select_labels
+from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.utils.device import evaluation_mode, get_device
 from amsa_lib.utils.logging import show_progress
-from amsa_lib.utils.modules import evaluation_mode
 
 INPUT_KEYS = [*BRANCHES, "has_face", "features"]  # only a FeatureDataset has "features"
 
@@ -62,33 +67,7 @@ def run_inference(model: nn.Module, dataset: Dataset[Batch]) -> ModelOutputs:
     return ModelOutputs(*map_batches(forward_batch, model, loader, "Predicting"))
 
 
-def compute_scores(logits: Tensor, record: Record | None = None) -> np.ndarray:
-    """Return the sigmoid of `logits` (N, K), after the calibration in `record`."""
-    logits = logits.double()  # in float32, large logits would tie
-    if record and record.calibration_biases:
-        biases = torch.tensor(
-            [record.calibration_biases[name] for name in record.categories], dtype=logits.dtype
-        )
-        logits = record.calibration_slope * logits + biases
-    return logits.clamp(-30, 30).sigmoid().numpy()
-
-
-def select_labels(scores: np.ndarray, record: Record) -> list[list[str]]:
-    """Return each sample's categories that exceed their thresholds, the most informative first.
-
-    They are ranked by the odds ratio of the score to the category's mean, and cut to `record.max_labels`.
-    """
-    is_predicted = scores > [record.thresholds.get(name, 0.5) for name in record.categories]
-    means = np.array([record.mean_scores.get(name, 0.5) for name in record.categories])
-    is_format_1 = record.max_labels is None  # which ranks by the difference
-    evidence = scores - means if is_format_1 else scores / (1 - scores) * (1 - means) / means
-    return [
-        [record.categories[index] for index in np.argsort(-row) if mask[index]][: record.max_labels]
-        for row, mask in zip(evidence, is_predicted, strict=True)
-    ]
-
-
-def build_prediction_table(outputs: ModelOutputs, boxes: np.ndarray, record: Record) -> pd.DataFrame:
+def build_prediction_table(outputs: ModelOutputs, boxes: np.ndarray, record: ModelMetadata) -> pd.DataFrame:
     """Return one row per person: the box, has_face, a score for each category, VAD and labels."""
     scores = compute_scores(outputs.logits, record)
     values = np.hstack([boxes, scores, outputs.vad.clamp(1, 10).numpy() * (1 if record.has_vad else np.nan)])

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.utils.data import StackDataset
 
 from amsa_lib.constants import DEFAULT_FPS, FACE_BOX, VAD
-from amsa_lib.datasets.crops import crop_regions, find_regions_in_batch
+from amsa_lib.datasets.dataset import get_eval_batch_size
 from amsa_lib.datasets.features import has_standard_forward
-from amsa_lib.datasets.loader import get_eval_batch_size
-from amsa_lib.detection.mtcnn import Candidates
+from amsa_lib.datasets.preprocessing import crop_regions, find_regions_in_batch
+from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import detect_persons_in_batch
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
@@ -25,13 +25,10 @@ from amsa_lib.inference.sources import Frame, batch_frames, get_source_type, rea
 from amsa_lib.inference.tracking import track_persons
 from amsa_lib.models.amsa import EmotionModel, check_model
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.cache import FileCache
-from amsa_lib.utils.device import get_device
-from amsa_lib.utils.files import hash_values
+from amsa_lib.utils.device import apply_to_unique, evaluation_mode, get_device, map_in_threads, prefetch
+from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.image import ImageSource, limit_size
 from amsa_lib.utils.logging import logger, show_progress
-from amsa_lib.utils.modules import apply_to_unique, evaluation_mode
-from amsa_lib.utils.threads import map_in_threads, prefetch
 
 MAX_BOX_COUNT = 1000
 
@@ -152,12 +149,12 @@ def predict_images(
     return tables
 
 
-def wrap_boxes(boxes: ArrayLike, image: Image.Image) -> Candidates:
+def wrap_boxes(boxes: ArrayLike, image: Image.Image) -> Detections:
     """Return the caller's `boxes` as detections without a score."""
     array = validate_boxes(boxes, image.size)
     if len(array) > MAX_BOX_COUNT:
         raise AmsaError(f"An image may have at most {MAX_BOX_COUNT:,} boxes, got {len(array):,}.")
-    return Candidates(array, np.full(len(array), np.nan))
+    return Detections(array, np.full(len(array), np.nan))
 
 
 @torch.no_grad()

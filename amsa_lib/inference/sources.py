@@ -10,9 +10,9 @@ from PIL import Image
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.video import is_video, read_frames
+from amsa_lib.utils.device import batch_by_weight
 from amsa_lib.utils.image import ImageSource, is_url, read_image
 from amsa_lib.utils.logging import logger, show_progress
-from amsa_lib.utils.threads import batch_by_weight
 
 IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif", ".tif", ".tiff",

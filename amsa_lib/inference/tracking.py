@@ -18,7 +18,7 @@ from amsa_lib.inference.sources import Frame
 from amsa_lib.ops.boxes import box_iou
 from amsa_lib.utils.image import resize_image
 
-MAX_ABSENCE = 5.0  # seconds without a match, after which a track ends
+MAX_TRACK_AGE = 5.0  # seconds without a match, after which a track ends
 MAX_DISTANCE = 0.15  # between two histograms of one person, from 0 to 1
 RECENCY_WEIGHT = 0.11  # the further distance that is accepted for a track that was just seen
 OVERLAP_WEIGHT = 0.24  # and further still, if the box is exactly as predicted
@@ -82,7 +82,9 @@ class Tracker:
         """Process the next frame, and return the track of each of its `boxes` (N, 4)."""
         from scipy.optimize import linear_sum_assignment  # slow to import
 
-        self.tracks = [track for track in self.tracks if self.previous_seconds - track.seconds <= MAX_ABSENCE]
+        self.tracks = [
+            track for track in self.tracks if self.previous_seconds - track.seconds <= MAX_TRACK_AGE
+        ]
         self.previous_seconds = seconds
         histograms = np.array([compute_histogram(image, box) for box in boxes])
         tracks = [Track(box, seconds) for box in boxes]

@@ -9,13 +9,11 @@ from torch import Tensor, nn
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
 from amsa_lib.errors import AmsaError
-from amsa_lib.models.backbones import CropSizeError, insert_cbam
-from amsa_lib.models.encoder import Encoder
-from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, HeadFactory, LinearHead
-from amsa_lib.models.record import Record
-from amsa_lib.models.standardizer import Standardizer
-from amsa_lib.utils.device import get_device
-from amsa_lib.utils.modules import hash_weights
+from amsa_lib.models.cbam import insert_cbam
+from amsa_lib.models.encoder import CropSizeError, Encoder
+from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, HeadFactory, LinearHead, Standardizer
+from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.utils.device import get_device, hash_weights
 
 
 class EmotionModel(nn.Module):
@@ -25,7 +23,7 @@ class EmotionModel(nn.Module):
     """
 
     config: Config
-    record: Record
+    record: ModelMetadata
 
 
 class AMSA(EmotionModel):
@@ -45,7 +43,7 @@ class AMSA(EmotionModel):
         head: nn.Module | HeadFactory | None = None,
     ) -> None:
         super().__init__()
-        self.config, self.record = config, Record(list(categories))
+        self.config, self.record = config, ModelMetadata(list(categories))
         encoders = build_encoders(config)
         feature_sizes = {branch: encoder.feature_size for branch, encoder in encoders.items()}
         standardizers = {branch: Standardizer(size) for branch, size in feature_sizes.items()}
@@ -134,7 +132,7 @@ def build_head(
 
 
 def check_model(model: nn.Module) -> None:
-    if not isinstance(getattr(model, "record", None), Record):
+    if not isinstance(getattr(model, "record", None), ModelMetadata):
         raise AmsaError(
             f"This {type(model).__name__} has no config or record. Pass a model from load or train, or call "
             "save_model(model, directory, annotations, config) on your own module first."

@@ -2,7 +2,10 @@
 
 import torch
 import torch.nn.functional as F
+from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
+
+from amsa_lib.errors import AmsaError
 
 
 class ChannelAttention(nn.Module):
@@ -51,3 +54,17 @@ class CBAM(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x * (2 * self.channel_attention(x))
         return x * (2 * self.spatial_attention(x))
+
+
+def find_residual_blocks(backbone: nn.Module) -> list[BasicBlock | Bottleneck]:
+    return [module for module in backbone.modules() if isinstance(module, BasicBlock | Bottleneck)]
+
+
+def insert_cbam(backbone: nn.Module, replace_se: bool = False) -> None:
+    """Add CBAM at the end of each block's residual path, in the attribute that timm calls `se`."""
+    blocks = find_residual_blocks(backbone)
+    if not blocks:
+        raise AmsaError("cbam=True requires a ResNet as context_backbone. Use a ResNet, or set cbam=False.")
+    for block in blocks:
+        cbam = CBAM((block.conv3 if isinstance(block, Bottleneck) else block.conv2).out_channels)
+        block.se = cbam if block.se is None or replace_se else nn.Sequential(block.se, cbam)

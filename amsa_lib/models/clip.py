@@ -1,31 +1,63 @@
 """Image-text models in open_clip's format: CLIP (Radford et al., 2021, arxiv.org/abs/2103.00020), SigLIP."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import timm
 import torch
+import torch.nn.functional as F
 from huggingface_hub.errors import EntryNotFoundError
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
 from amsa_lib.errors import require_extra
-from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, loading_pretrained
+from amsa_lib.utils.files import FileCache, hash_values
+from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, translate_hub_errors
 
 if TYPE_CHECKING:
     from open_clip import CLIP
 
 PLAIN_VIT_KEYS = {"image_size", "layers", "width", "patch_size"}
 
+CACHE_VERSION = 1
+PROMPTS = {  # for each EMOTIC category: two synonyms, and two activities
+    "Affection": ["loving", "tender", "hugging or kissing someone", "cuddling a child or a pet"],
+    "Anger": ["angry", "furious", "shouting in rage", "in a fight"],
+    "Annoyance": ["annoyed", "irritated", "frustrated and impatient", "frowning at something"],
+    "Anticipation": ["expectant", "ready for what comes next", "waiting for the ball", "about to act"],
+    "Aversion": ["disgusted", "repelled", "grimacing with dislike", "turning away from something nasty"],
+    "Confidence": ["confident", "proud and sure", "performing with skill", "in control"],
+    "Disapproval": ["disapproving", "scornful", "glaring at someone", "protesting"],
+    "Disconnection": ["bored", "distracted", "looking away with no interest", "ignoring everyone"],
+    "Disquietment": ["worried", "nervous", "tense and uneasy", "under pressure"],
+    "Doubt/Confusion": ["confused", "unsure", "puzzling over something", "thinking hard"],
+    "Embarrassment": ["embarrassed", "ashamed", "hiding their face", "in an awkward moment"],
+    "Engagement": ["focused", "absorbed", "concentrating on an activity", "paying close attention"],
+    "Esteem": ["admiring", "respected and grateful", "at an award ceremony", "being honoured"],
+    "Excitement": ["excited", "thrilled", "full of energy", "doing an exciting sport"],
+    "Fatigue": ["tired", "exhausted", "falling asleep", "lying down worn out"],
+    "Fear": ["afraid", "terrified", "in danger", "risking a fall"],
+    "Happiness": ["happy", "joyful", "smiling", "laughing"],
+    "Pain": ["hurt", "in pain", "injured", "sick in a hospital"],
+    "Peace": ["peaceful", "calm", "relaxing quietly", "resting with no worries"],
+    "Pleasure": ["delighted", "pleased", "enjoying themselves", "having a good time"],
+    "Sadness": ["sad", "unhappy", "crying", "lonely and downcast"],
+    "Sensitivity": ["vulnerable", "fragile", "moved to tears", "emotionally wounded"],
+    "Suffering": ["miserable", "in anguish", "in distress", "living through hardship"],
+    "Surprise": ["surprised", "astonished", "gasping with an open mouth", "wide-eyed"],
+    "Sympathy": ["compassionate", "caring", "comforting someone", "helping someone in need"],
+    "Yearning": ["longing", "wistful", "craving something", "gazing with desire"],
+}
+
 
 def read_clip_config(name: str) -> dict[str, Any] | None:
     """Return the open_clip_config.json of backbone `name`, or None if it is not an image-text model."""
     if not name.startswith(HUB_PREFIX):
         return None
-    with loading_pretrained(name):
+    with translate_hub_errors(name):
         try:
             return json.loads(download_hub_file(name, "open_clip_config.json").read_text(encoding="utf-8"))
         except EntryNotFoundError:
@@ -35,7 +67,7 @@ def read_clip_config(name: str) -> dict[str, Any] | None:
 def load_image_tower(name: str, model_config: dict[str, Any]) -> nn.Module:
     """Load the image encoder. Standard vision transformers need only timm, and others need open_clip."""
     vision = model_config["vision_cfg"]
-    with loading_pretrained(name):
+    with translate_hub_errors(name):
         with torch.device("meta"):  # skip the random initialization
             if set(vision) == PLAIN_VIT_KEYS and isinstance(vision["layers"], int):
                 tower = VisionTransformer(
@@ -64,7 +96,7 @@ def load_image_tower(name: str, model_config: dict[str, Any]) -> nn.Module:
 def load_clip(name: str) -> "CLIP":
     with require_extra("clip", f"Encoding text with {name}, or a tower that timm lacks,"):
         import open_clip
-    with loading_pretrained(name):
+    with translate_hub_errors(name):
         return open_clip.create_model(name).requires_grad_(False).eval()
 
 
@@ -72,7 +104,7 @@ def load_clip(name: str) -> "CLIP":
 def load_tokenizer(name: str) -> Callable[[list[str]], Tensor]:
     import open_clip
 
-    with loading_pretrained(name):
+    with translate_hub_errors(name):
         return open_clip.get_tokenizer(name)
 
 
@@ -80,3 +112,34 @@ def load_tokenizer(name: str) -> Callable[[list[str]], Tensor]:
 def encode_text(name: str, prompts: Sequence[str]) -> Tensor:
     """Return unit-norm embeddings (len(prompts), D). CLIP truncates a prompt to 75 tokens."""
     return load_clip(name).encode_text(load_tokenizer(name)(list(prompts)), normalize=True)
+
+
+def build_prompts(category: str, description: str | None = None) -> list[str]:
+    """Return the prompts of a category: from its `description`, or else from its name and PROMPTS."""
+    if description:
+        return [f"a photo of a person who is {description}"]
+    name = category.lower().replace("/", " or ").replace("_", " ")
+    phrases = PROMPTS.get(category.title(), [name])
+    return [
+        f"a photo of a person feeling {name}",
+        *(f"a photo of a person who is {text}" for text in phrases),
+    ]
+
+
+def embed_category(backbone: str, category: str, description: str | None = None) -> Tensor:
+    """Return the mean embedding (D,) of a category's prompts, cached on disk."""
+    prompts, cache = build_prompts(category, description), FileCache("prompts")
+    key = hash_values(CACHE_VERSION, backbone, prompts)
+    if not (content := cache.get(key)):
+        content = encode_text(backbone, prompts).mean(dim=0).numpy().tobytes()
+        cache.set(key, content)
+    return torch.frombuffer(bytearray(content), dtype=torch.float32)
+
+
+def compute_text_weights(
+    backbone: str, categories: Sequence[str], descriptions: Mapping[str, str] | None = None
+) -> Tensor:
+    """Return zero-shot classifier weights (K, D): the category embeddings, centered and normalized."""
+    embeddings = torch.stack([embed_category(backbone, c, (descriptions or {}).get(c)) for c in categories])
+    center = embeddings.mean(dim=0) if len(categories) > 1 else embed_category(backbone, "neutral")
+    return F.normalize(embeddings - center, dim=1)

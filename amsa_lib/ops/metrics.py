@@ -82,7 +82,7 @@ def find_best_constant_labels(labels: np.ndarray) -> np.ndarray:
     return max(masks, key=lambda mask: jaccard_index(labels, mask).mean())
 
 
-def draw_bootstrap_weights(groups: np.ndarray, resample_count: int = 500, seed: int = 0) -> np.ndarray:
+def sample_bootstrap_weights(groups: np.ndarray, resample_count: int = 500, seed: int = 0) -> np.ndarray:
     """Resample whole groups with replacement, and return each sample's multiplicity (resample_count, N).
 
     Args:

@@ -13,8 +13,7 @@ from amsa_lib.constants import BOX, SPLITS, VAD
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES
 from amsa_lib.practice.scene import HEIGHT, PROPS, WIDTH, Person, draw_scene
-from amsa_lib.utils.cache import get_or_build_directory
-from amsa_lib.utils.files import hash_values
+from amsa_lib.utils.files import get_or_build_directory, hash_values
 from amsa_lib.utils.logging import show_progress
 
 PLANTED = {  # branch -> category -> the visual cue

@@ -1,11 +1,13 @@
 """Draw a person whose face and pose show some of the labels."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import ImageColor
+from PIL import ImageColor, ImageDraw
 
-from amsa_lib.practice.painter import Color, Painter
+type Color = str | tuple[int, ...]
+type Point = tuple[float, float]
 
 FACE_CUES = {
     "Happiness": "a wide smile",
@@ -21,6 +23,52 @@ HAIR_COLORS = ["#2b2019", "#4e3423", "#7a4a26", "#b5853f", "#5c5c62"]
 SHIRT_COLORS = ["#e76f51", "#2a9d8f", "#e9b44c", "#5b7fc7", "#9b6bb3", "#d65a7e", "#4f9d69"]
 TROUSER_COLORS = ["#2f3e5c", "#4a4a55", "#5d4636", "#24525b"]
 HEAD_BOX = (-22, -190, 22, -136)
+
+
+@dataclass(frozen=True)
+class Painter:
+    draw: ImageDraw.ImageDraw
+    x: float = 0
+    y: float = 0
+    scale: float = 1  # pixels per unit of the local coordinates
+
+    def move_origin(self, x: float, y: float, scale: float = 1) -> "Painter":
+        """Return a painter whose origin is at (`x`, `y`), and whose units are `scale` times as long."""
+        return replace(self, x=self.x + x * self.scale, y=self.y + y * self.scale, scale=self.scale * scale)
+
+    def convert_to_pixels(self, *points: Point) -> list[Point]:
+        return [(self.x + x * self.scale, self.y + y * self.scale) for x, y in points]
+
+    def draw_ellipse(self, x: float, y: float, rx: float, ry: float, color: Color) -> None:
+        self.draw.ellipse(self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry)), color)
+
+    def draw_sector(
+        self, x: float, y: float, rx: float, ry: float, start: float, end: float, color: Color
+    ) -> None:
+        """Draw a sector of an ellipse. `start` and `end` are in degrees, clockwise from the x axis."""
+        self.draw.pieslice(self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry)), start, end, color)
+
+    def draw_arc(self, x: float, y: float, rx: float, ry: float, width: float, color: Color) -> None:
+        self.draw.arc(
+            self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry)),
+            180,
+            360,
+            color,
+            round(width * self.scale),
+        )
+
+    def draw_rectangle(
+        self, x1: float, y1: float, x2: float, y2: float, color: Color, radius: float = 0
+    ) -> None:
+        self.draw.rounded_rectangle(self.convert_to_pixels((x1, y1), (x2, y2)), radius * self.scale, color)
+
+    def draw_polygon(self, points: list[Point], color: Color) -> None:
+        self.draw.polygon(self.convert_to_pixels(*points), color)
+
+    def draw_line(self, points: list[Point], width: float, color: Color) -> None:
+        self.draw.line(self.convert_to_pixels(*points), color, max(round(width * self.scale), 1))
+        for x, y in points:
+            self.draw_ellipse(x, y, width / 2, width / 2, color)
 
 
 def draw_person(

@@ -17,7 +17,7 @@ from amsa_lib.config import Config
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA, EmotionModel
 from amsa_lib.models.heads import HeadFactory
-from amsa_lib.models.record import Record
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.training import migration
 from amsa_lib.training.components import build_model, check_reference_outputs
 from amsa_lib.utils.device import select_device
@@ -63,7 +63,7 @@ class Checkpoint:
     directory: Path
     format_version: int
     config: Config
-    record: Record
+    record: ModelMetadata
     filename: str  # of the tensors: WEIGHTS_FILE, or one of PROGRESS_FILES
 
     @property
@@ -83,7 +83,9 @@ class Checkpoint:
                 )
             if version == 1:
                 metadata = migration.migrate_metadata(metadata)
-            return cls(directory, version, Config(**metadata.pop("config")), Record(**metadata), filename)
+            return cls(
+                directory, version, Config(**metadata.pop("config")), ModelMetadata(**metadata), filename
+            )
 
     def read_weights(self, prefix: str = "") -> dict[str, Tensor]:
         """Return the tensors whose names start with `prefix`, without that prefix."""
@@ -161,7 +163,7 @@ def write_checkpoint(model: EmotionModel, checkpoint_keys: Collection[str], dire
             (directory / filename).unlink(missing_ok=True)
 
 
-def write_history(record: Record, directory: Path) -> None:
+def write_history(record: ModelMetadata, directory: Path) -> None:
     with suppress(OSError):  # Excel locks an open file on Windows, and the metadata holds the history too
         pd.DataFrame(record.history).to_csv(directory / "history.csv", index=False)
 

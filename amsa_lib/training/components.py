@@ -19,11 +19,10 @@ from amsa_lib.constants import BRANCHES, VAD
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA, EmotionModel
 from amsa_lib.models.heads import HeadFactory
-from amsa_lib.models.record import Record
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.training.objective import Criterion
-from amsa_lib.utils.device import get_device
+from amsa_lib.utils.device import evaluation_mode, get_device, is_trainable
 from amsa_lib.utils.files import hash_values
-from amsa_lib.utils.modules import evaluation_mode, is_trainable
 
 type ModelArgument = nn.Module | Callable[..., nn.Module] | None
 type OptimizerArgument = Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None
@@ -48,13 +47,13 @@ def build_model(
         module = cast(EmotionModel, model if isinstance(model, nn.Module) else model())
     except TypeError as error:
         raise AmsaError(f"Cannot build model without arguments ({error}). Pass an instance.") from error
-    for name, expected_type in [("config", Config), ("record", Record)]:
+    for name, expected_type in [("config", Config), ("record", ModelMetadata)]:
         if hasattr(module, name) and not isinstance(getattr(module, name), expected_type):
             raise AmsaError(
                 f"A run is stored in model.{name}, which {type(module).__name__} already uses. Rename it."
             )
     if not hasattr(module, "record"):
-        module.record = Record(list(categories))
+        module.record = ModelMetadata(list(categories))
     if module.record.categories != list(categories):
         raise AmsaError(
             f"The model's categories are {module.record.categories}, but the data's are {categories}."

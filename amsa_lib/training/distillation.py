@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.loader import Batch
+from amsa_lib.datasets.dataset import Batch, EmotionDataset
 from amsa_lib.datasets.preprocessing import Index
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.models.amsa import EmotionModel

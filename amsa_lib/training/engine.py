@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from amsa_lib.datasets.loader import Batch
-from amsa_lib.inference.outputs import compute_scores, get_inputs, map_batches
+from amsa_lib.datasets.dataset import Batch
+from amsa_lib.inference.outputs import get_inputs, map_batches
+from amsa_lib.inference.thresholds import compute_scores
 from amsa_lib.ops import metrics
 from amsa_lib.utils.logging import show_progress
 

@@ -6,16 +6,21 @@ from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from amsa_lib.constants import BRANCHES, VAD
-from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.dataset import (
+    Batch,
+    EmotionDataset,
+    build_loader,
+    get_eval_batch_size,
+    split_into_batches,
+)
 from amsa_lib.datasets.features import CachedFeatureModel, FeatureDataset, extract_frozen_features
-from amsa_lib.datasets.loader import Batch, build_loader, get_eval_batch_size, split_into_batches
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.outputs import map_batches
 from amsa_lib.models.amsa import AMSA, EmotionModel
 from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, LinearHead
 from amsa_lib.ops.losses import compute_label_rates
 from amsa_lib.training.checkpoint import Checkpoint
-from amsa_lib.utils.modules import evaluation_mode
+from amsa_lib.utils.device import evaluation_mode
 
 STANDARDIZATION_SAMPLE_COUNT = 512
 

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from amsa_lib.datasets.dataset import EmotionDataset
 from amsa_lib.models.amsa import AMSA
+from amsa_lib.models.clip import compute_text_weights
 from amsa_lib.models.heads import Features, concatenate_features
-from amsa_lib.models.prompts import compute_text_weights
 from amsa_lib.ops import ridge
 from amsa_lib.training.initialization import compute_features
 

@@ -9,7 +9,7 @@ import timm
 import torch
 
 from amsa_lib.constants import BOX, CATEGORIES, VAD
-from amsa_lib.models.backbones import find_residual_blocks
+from amsa_lib.models.cbam import find_residual_blocks
 from amsa_lib.utils.files import hash_values
 
 FORMAT_1_HASH_PREFIX = "format1:"

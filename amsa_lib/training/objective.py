@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from amsa_lib.config import Config
-from amsa_lib.datasets.loader import Batch
+from amsa_lib.datasets.dataset import Batch
 from amsa_lib.ops import losses
 
 type Criterion = Callable[[Tensor, Tensor], Tensor]  # predictions, targets -> loss

@@ -26,8 +26,7 @@ from amsa_lib.training.checkpoint import (
     write_history,
 )
 from amsa_lib.training.migration import hash_dataset_format_1
-from amsa_lib.utils.cache import FileCache, create_lock
-from amsa_lib.utils.files import hash_values, write_atomically, write_durably
+from amsa_lib.utils.files import FileCache, create_lock, hash_values, write_atomically, write_durably
 
 
 @contextmanager

@@ -11,15 +11,14 @@ from torch import nn
 
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
-from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.dataset import EmotionDataset, build_loader, split_into_batches
 from amsa_lib.datasets.features import wrap_dataset, wrap_model
-from amsa_lib.datasets.loader import build_loader, split_into_batches
 from amsa_lib.datasets.table import get_categories, hash_dataset, hash_images, select_split
 from amsa_lib.errors import AmsaError
-from amsa_lib.evaluation.thresholds import fit_decision_rule
 from amsa_lib.inference.outputs import run_inference
+from amsa_lib.inference.thresholds import fit_decision_rule
 from amsa_lib.models.amsa import EmotionModel
-from amsa_lib.models.record import Record
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops.metrics import find_best_constant_labels
 from amsa_lib.training.checkpoint import Checkpoint, write_checkpoint
 from amsa_lib.training.components import build_model, compute_reference_outputs, inspect_model
@@ -72,13 +71,15 @@ def save_model(
         write_checkpoint(model, checkpoint_keys, directory)
 
 
-def select_training_rows(annotations: pd.DataFrame, source_records: Sequence[Record]) -> pd.DataFrame:
+def select_training_rows(annotations: pd.DataFrame, source_records: Sequence[ModelMetadata]) -> pd.DataFrame:
     """Return the train and val rows. Val excludes the training images in `source_records`."""
     seen_hashes = {value for record in source_records for value in record.get_excluded_hashes("val")}
     return pd.concat([select_split(annotations, "train"), select_split(annotations, "val", seen_hashes)])
 
 
-def create_record(rows: pd.DataFrame, source_records: Sequence[Record], is_zero_shot: bool = False) -> Record:
+def create_record(
+    rows: pd.DataFrame, source_records: Sequence[ModelMetadata], is_zero_shot: bool = False
+) -> ModelMetadata:
     """Describe the train and val `rows`. The images in `source_records`, such as a teacher's, count too."""
     categories, splits = (
         get_categories(rows),
@@ -87,7 +88,7 @@ def create_record(rows: pd.DataFrame, source_records: Sequence[Record], is_zero_
     val_labels = splits["val"][categories].to_numpy(bool)
     if len(splits["train"]) < 2 or not (val_labels.any() or (is_zero_shot and len(val_labels))):
         raise AmsaError("Training requires at least two people in train, and one with a label in val.")
-    return Record(
+    return ModelMetadata(
         categories,
         trained_on=str(rows["dataset"].iloc[0]),
         sample_counts={split: len(part) for split, part in splits.items()},

@@ -26,9 +26,9 @@ from amsa_lib.training.objective import Criterion, build_loss_function, compute_
 from amsa_lib.training.resume import find_matching_run, load_progress, lock_run_directory, persist_face_boxes
 from amsa_lib.training.save import compute_metrics, create_record, finalize_record, select_training_rows
 from amsa_lib.training.trainer import Trainer, open_accelerator
-from amsa_lib.utils.cache import create_lock
+from amsa_lib.utils.device import hash_weights
+from amsa_lib.utils.files import create_lock
 from amsa_lib.utils.logging import logger
-from amsa_lib.utils.modules import hash_weights
 
 type EpochCallback = Callable[[pd.DataFrame], object] | None
 

@@ -17,10 +17,15 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import Dataset
 
-from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.dataset import (
+    Batch,
+    EmotionDataset,
+    GroupedBatchSampler,
+    augment_batch,
+    build_loader,
+    split_into_batches,
+)
 from amsa_lib.datasets.features import FeatureDataset, wrap_dataset, wrap_model
-from amsa_lib.datasets.loader import Batch, GroupedBatchSampler, build_loader, split_into_batches
-from amsa_lib.datasets.transforms import augment_batch
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import EmotionModel
 from amsa_lib.training.checkpoint import copy_state

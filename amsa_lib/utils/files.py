@@ -1,15 +1,24 @@
-"""Content hashes and atomic writes."""
+"""Content hashes, atomic writes, and the disk cache that is built on them."""
 
 import hashlib
+import io
 import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
 
 from amsa_lib.errors import AmsaError
 
 HASH_LENGTH = 20  # hexadecimal digits
+
+DEFAULT_LIMIT_GB = 20
 
 
 def hash_values(*values: object) -> str:
@@ -62,3 +71,93 @@ def write_durably(path: Path, content: bytes, rename_to: Path | None = None) -> 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a killed process or a full disk leaves the old content."""
     write_durably(path.with_name(path.name + ".partial"), content, rename_to=path)
+
+
+def get_cache_directory() -> Path:
+    return Path(os.environ.get("AMSA_CACHE") or user_cache_path("amsa")).expanduser().absolute()
+
+
+def create_lock(key: str, timeout: float = -1) -> FileLock:
+    """Create an inter-process lock. It is in the cache because Google Drive does not support locks."""
+    return FileLock(get_cache_directory() / "locks" / f"{key}.lock", timeout=timeout)
+
+
+class FileCache:
+    """A key-value store of bytes, with one file per entry. It is safe across threads and processes."""
+
+    def __init__(self, namespace: str | Path) -> None:
+        """`namespace` is a subdirectory of the cache, or an absolute path."""
+        self.directory = get_cache_directory() / namespace
+
+    def __contains__(self, key: str) -> bool:
+        return (self.directory / key).exists()
+
+    def get(self, key: str) -> bytes:
+        """Return the entry, or b"" on a cache miss."""
+        try:
+            return (self.directory / key).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def read_into(self, key: str, array: np.ndarray) -> bool:
+        """Fill a contiguous `array` from the entry. Return False if the entry is missing or truncated."""
+        try:
+            with io.FileIO(f"{self.directory}/{key}") as file:
+                return file.readinto(array.data) == array.nbytes
+        except FileNotFoundError:
+            return False
+
+    def set(self, key: str, content: bytes) -> None:
+        temporary_path = self.directory / f"{uuid.uuid4().hex}.partial"
+        with translate_write_errors():
+            self.directory.mkdir(parents=True, exist_ok=True)
+            try:
+                temporary_path.write_bytes(content)
+                temporary_path.replace(self.directory / key)
+            finally:
+                temporary_path.unlink(missing_ok=True)
+        if key.startswith("000"):  # one write in 4,096, as keys are hashes
+            evict_entries()
+
+
+def evict_entries() -> None:
+    """Delete the least recently used crops and features beyond AMSA_CACHE_GB. A miss recomputes them."""
+    remaining_bytes, entries = 1e9 * float(os.environ.get("AMSA_CACHE_GB") or DEFAULT_LIMIT_GB), []
+    for namespace in ("crops", "features"):
+        for directory, _, filenames in (get_cache_directory() / namespace).walk():
+            for path in (directory / name for name in filenames if not name.endswith(".partial")):
+                with suppress(FileNotFoundError):  # another process may be evicting too
+                    entries.append((path.stat(), path))
+    for stat, path in sorted(entries, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
+        if (remaining_bytes := remaining_bytes - stat.st_size) < 0:
+            with suppress(OSError):
+                path.unlink()
+
+
+def get_or_build_directory(namespace: str, key: str, build: Callable[[Path], object]) -> Path:
+    """Return a cached directory. On a cache miss, `build` fills it first, once and atomically."""
+    directory = get_cache_directory() / namespace / key
+    if directory.exists():
+        return directory
+    with translate_write_errors(), create_lock(key):
+        if not directory.exists():  # another process may have built it while this one waited for the lock
+            temporary_directory = directory.with_suffix(".partial")
+            shutil.rmtree(temporary_directory, ignore_errors=True)
+            try:
+                temporary_directory.mkdir(parents=True)
+                build(temporary_directory)
+                temporary_directory.rename(directory)
+            finally:
+                shutil.rmtree(temporary_directory, ignore_errors=True)
+    return directory
+
+
+@contextmanager
+def translate_write_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AmsaError(
+            f"Cannot write to the cache, {get_cache_directory()}: {error.strerror or error}. "
+            "Free disk space there, or set AMSA_CACHE to another directory."
+        ) from error

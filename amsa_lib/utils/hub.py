@@ -22,7 +22,7 @@ def download_hub_file(name: str, filename: str) -> Path:
 
 
 @contextmanager
-def loading_pretrained(name: str) -> Iterator[None]:
+def translate_hub_errors(name: str) -> Iterator[None]:
     """Wrap the loading of model `name`: preserve the RNG state, and convert any failure to AmsaError."""
     timeout = constants.HF_HUB_ETAG_TIMEOUT
     constants.HF_HUB_ETAG_TIMEOUT = min(timeout, MAX_ETAG_TIMEOUT)

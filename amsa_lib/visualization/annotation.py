@@ -1,14 +1,25 @@
 """Draw a prediction table on its image, with captions that cover neither a face nor each other."""
 
 import math
+import textwrap
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw
 
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.ops.boxes import box_area, box_intersection
-from amsa_lib.visualization.drawing import draw_boxes, draw_label, load_font, resize_to_fit
+from amsa_lib.datasets.table import get_categories
+from amsa_lib.errors import AmsaError
+from amsa_lib.ops.boxes import box_area, box_intersection, validate_boxes
+from amsa_lib.utils.image import read_image
+from amsa_lib.visualization.drawing import (
+    add_title,
+    draw_boxes,
+    draw_label,
+    load_font,
+    make_grid,
+    resize_to_fit,
+)
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
 
 MIN_SIDE, MAX_SIDE = 480, 1600  # the longer side is scaled into this range
@@ -53,6 +64,35 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
     canvas = append_legend(canvas, legend, min(font_size, 18)) if legend and add_legend else canvas
     canvas.info["alt"] = "An image with a numbered box around each person, and the predicted labels"
     return canvas
+
+
+def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image:
+    """Draw the body crops of `count` random people below their labels. A wrong box format shows at once.
+
+    Args:
+        annotations: A table from `read_annotations`.
+        count: The largest number of people.
+    """
+    rows, categories, crops, captions = (
+        annotations[annotations["has_image"]],
+        get_categories(annotations),
+        [],
+        [],
+    )
+    for _, row in rows.sample(min(count, len(rows)), random_state=0).iterrows():
+        labels = ", ".join(name for name in categories if row[name]) or "no label"
+        try:
+            image = read_image(row["path"], row["upright"])
+            crop = image.crop(validate_boxes(row[BOX], image.size)[0].tolist())
+        except AmsaError:
+            crop, labels = Image.new("RGB", (1, 1), "lightgray"), "invalid box or image"
+        crops.append(resize_to_fit(crop, 160, 160)[0])
+        captions.append(textwrap.fill(f"{row['split']}: {labels}", 20, max_lines=2, placeholder=" …"))
+    if not crops:
+        raise AmsaError("No row of the table has an image.")
+    return add_title(
+        make_grid(crops, captions, 6), "Sample crops: each should show one person, with their labels"
+    )
 
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:

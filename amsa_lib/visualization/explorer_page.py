@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from amsa_lib.constants import BRANCHES
-from amsa_lib.datasets.crops import Regions, find_regions
 from amsa_lib.datasets.features import has_standard_forward
+from amsa_lib.datasets.preprocessing import Regions, find_regions
 from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError
 from amsa_lib.explain.summary import Json, dequantize, summarize_model

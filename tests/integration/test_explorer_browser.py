@@ -14,7 +14,7 @@ CELLS = [
     """
 import amsa_lib as amsa
 from amsa_lib.course import attention_explorer
-from amsa_lib.course.widgets.detection import explore_iou
+from amsa_lib.course.detection import explore_iou
 from amsa_lib.utils.logging import show_progress
 import time
 

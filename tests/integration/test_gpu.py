@@ -11,7 +11,7 @@ from conftest import interrupt_training
 
 import amsa_lib as amsa
 from amsa_lib.detection.detr import load_detr
-from amsa_lib.detection.mtcnn_networks import load_mtcnn_stage
+from amsa_lib.detection.mtcnn import load_mtcnn_stage
 from amsa_lib.inference.outputs import get_inputs
 from amsa_lib.training.objective import build_loss_function
 

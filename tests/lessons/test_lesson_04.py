@@ -4,8 +4,8 @@ import pytest
 from lesson_utils import grade_edit
 from torchvision.ops import sigmoid_focal_loss
 
-from amsa_lib.course.exercises import grade_answer
-from amsa_lib.course.exercises.training import ReferenceAMSA, train_reference_epoch
+from amsa_lib.course.checks import grade_answer
+from amsa_lib.course.training import ReferenceAMSA, train_reference_epoch
 from amsa_lib.ops.losses import focal_loss
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback

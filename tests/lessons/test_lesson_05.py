@@ -3,8 +3,8 @@
 import pytest
 from lesson_utils import grade_code, grade_edit
 
-from amsa_lib.course.exercises import grade_answer
-from amsa_lib.course.exercises.evaluation import estimate_interval
+from amsa_lib.course.checks import grade_answer
+from amsa_lib.course.evaluation import estimate_interval
 
 RESAMPLE = "np.concatenate([members[index] for index in drawn])"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback

@@ -12,7 +12,7 @@ import pytest
 from lesson_utils import grade_code, read_exercise
 
 from amsa_lib.course import lesson
-from amsa_lib.course.exercises.assertions import IncorrectAnswerError, assert_result
+from amsa_lib.course.checks import IncorrectAnswerError, assert_result
 
 ROOT = Path(__file__).parents[2]
 LESSONS = {path.name[:2]: nbformat.read(path, 4) for path in sorted(ROOT.glob("notebooks/*.ipynb"))}
@@ -35,7 +35,7 @@ def test_exercise_states_its_difficulty_and_time(exercise):
 
 
 def test_feedback_omits_the_expected_result():
-    with pytest.raises(IncorrectAnswerError, match=r"^For x = 1, the result 7 is incorrect\. A hint\.$"):
+    with pytest.raises(IncorrectAnswerError, match=r"^A hint\. For x = 1, the result 7 is incorrect\.$"):
         assert_result(7, 123, "x = 1", (7, "A hint."))
 
 

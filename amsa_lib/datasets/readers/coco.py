@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.datasets.readers.plain import LabeledRows, get_split_name
+from amsa_lib.datasets.readers.custom import LabeledRows, get_split_name
 from amsa_lib.errors import AmsaError
 
 NEUTRAL_CATEGORIES = {"person", "people", "human", "body"}

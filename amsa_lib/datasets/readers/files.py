@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from amsa_lib.errors import AmsaError
-from amsa_lib.utils.cache import get_or_build_directory
-from amsa_lib.utils.files import hash_values
+from amsa_lib.utils.files import get_or_build_directory, hash_values
 from amsa_lib.utils.logging import logger, show_progress
 
 MAX_FILE_COUNT = 500_000

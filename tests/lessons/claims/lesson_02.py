@@ -36,7 +36,9 @@ assert len(detections.boxes) == 2 and detections.scores.min() > 0.99
 # returns that one."
 upper_index = detections.boxes[:, 1].argmin()
 assert box_ops.box_area(detections.boxes).argmin() == upper_index
-assert score_ownership(detections.boxes, detections.scores, two_face_crop.size).argmax() == upper_index
+assert (
+    compute_assignment_scores(detections.boxes, detections.scores, two_face_crop.size).argmax() == upper_index
+)
 assert (
     compute_iou(np.array([amsa.find_faces([two_face_crop])[0].box]), detections.boxes)[0, upper_index] > 0.7
 )

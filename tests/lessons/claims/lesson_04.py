@@ -2,8 +2,8 @@
 
 import copy
 
-from amsa_lib.course.widgets.training import compute_gradient_shares
-from amsa_lib.datasets.statistics import load_results
+from amsa_lib.course.lesson import load_results
+from amsa_lib.course.training import compute_gradient_shares
 
 is_practice = data_name == "the practice set"
 

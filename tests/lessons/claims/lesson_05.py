@@ -1,6 +1,7 @@
 """What the prose of lesson 05 says that the reader will see. It runs in the lesson's kernel."""
 
-from amsa_lib.datasets.statistics import load_emotic_statistics, load_published_ap, load_published_map
+from amsa_lib.course.lesson import load_published_ap, load_published_map
+from amsa_lib.datasets.statistics import load_emotic_statistics
 
 is_practice = "practice" in report.data_description
 summary, statistics = report.summary, load_emotic_statistics()

@@ -1,6 +1,6 @@
 """What the prose of lesson 06 says that the reader will see. It runs in the lesson's kernel."""
 
-from amsa_lib.models.prompts import compute_text_weights
+from amsa_lib.models.clip import compute_text_weights
 from amsa_lib.ops import ridge
 
 is_practice = "practice" in data_name

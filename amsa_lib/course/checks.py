@@ -1,0 +1,97 @@
+"""Run an exercise's check, and compare an answer's result with the solution's without revealing it."""
+
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+# Each lesson's module, which lists its exercises in EXERCISES.
+MODULES = [
+    "prediction", "dataset", "detection", "attention", "training", "evaluation",
+    "linear_probe", "context", "project",
+]  # fmt: skip
+
+type Answer = Callable[..., Any]
+
+
+class Exercise(NamedTuple):
+    solution: Answer  # the lesson shows its source, and `check` compares with its results
+    check: Callable[[Answer], None]  # raises IncorrectAnswerError
+
+
+class IncorrectAnswerError(Exception):
+    """Its message gives the learner a hint, and then the input that failed."""
+
+
+def get_exercise(number: str) -> Exercise:
+    """Return the exercise with a `number` such as "4.1"."""
+    lesson_number, index = map(int, number.split("."))
+    return import_module(f"{__package__}.{MODULES[lesson_number]}").EXERCISES[index - 1]
+
+
+def grade_answer(exercise: str, answer: Answer) -> str:
+    """Run the check of an `exercise` such as "4.1" on a function or class, and return the feedback."""
+    check = get_exercise(exercise).check
+    try:
+        with torch.random.fork_rng([]):  # a check may seed the RNG
+            check(answer)
+    except NotImplementedError:
+        return f"Exercise {exercise} is not implemented: replace its `raise` line, then run this cell again."
+    except IncorrectAnswerError as error:
+        return f"Not yet. {error}"
+    except Exception as error:
+        return f"Not yet. {describe_exception(error, answer)}"
+    return "Correct."
+
+
+def describe_exception(error: Exception, answer: Answer) -> str:
+    """Name `error`, and the last line that it passed through in the namespace of `answer`."""
+    frames = zip(
+        traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True
+    )
+    module_name = getattr(answer, "__module__", None)
+    lines = [summary.line for (frame, _), summary in frames if frame.f_globals.get("__name__") == module_name]
+    location = f"Your line `{lines[-1]}`" if lines and lines[-1] else "Your code"
+    message = f"{location} raised {type(error).__name__}: {error}"
+    if "device" in str(error):
+        return f"A tensor is on the wrong device. Create it with `device=`, or move it with `.to`. {message}"
+    return message
+
+
+def assert_result(actual: object, expected: object, case: str, *common_errors: tuple[object, str]) -> None:
+    """Raise IncorrectAnswerError unless `actual` is close to `expected`.
+
+    Args:
+        actual: The result of the learner's function.
+        expected: The correct result.
+        case: A description of the input.
+        *common_errors: Pairs of a typical incorrect result and its hint.
+    """
+    if is_close(actual, expected):
+        return
+    if actual is None:
+        raise IncorrectAnswerError("Your function returned None. Is its `return` missing?")
+    hints = [hint for result, hint in common_errors if is_close(actual, result)]
+    array, expected_shape = convert_to_array(actual), convert_to_array(expected).shape
+    if array.shape != expected_shape:
+        problem = f"the result's shape should be {expected_shape}, not {array.shape}"
+    elif array.size > 4:
+        problem = "the result is incorrect"
+    else:
+        problem = f"the result {np.array2string(array.ravel().squeeze(), precision=3)} is incorrect"
+    raise IncorrectAnswerError(" ".join([*hints[:1], f"For {case}, {problem}."]))
+
+
+def is_close(first: object, second: object) -> bool:
+    a, b = convert_to_array(first), convert_to_array(second)
+    if a.shape != b.shape:
+        return False
+    is_numeric = a.dtype.kind in "biuf" and b.dtype.kind in "biuf"
+    return bool(np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True) if is_numeric else (a == b).all())
+
+
+def convert_to_array(value: object) -> np.ndarray:
+    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
