@@ -4,17 +4,14 @@ PyTorch and pandas are imported only when a command runs, so --help and argument
 """
 
 import argparse
-import atexit
-import gc
 import json
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import amsa_lib as amsa
 from amsa_lib.config import PRESETS, Config
-from amsa_lib.constants import BRANCHES, DEFAULT_FPS, SPLITS
+from amsa_lib.constants import BRANCHES, CATEGORIES, DEFAULT_FPS, SPLITS
 from amsa_lib.errors import AmsaError
 
 if TYPE_CHECKING:
@@ -31,6 +28,10 @@ def run_train(args: argparse.Namespace) -> None:
         log_epoch(history)
         plot_curves(history, annotations["dataset"].iloc[0]).savefig(args.out / "curves.png")
 
+    if not (args.out / "history.csv").exists():
+        args.out.mkdir(parents=True, exist_ok=True)
+        amsa.draw_sample_crops(annotations).save(args.out / "samples.jpg", quality=90)
+        logger.info(f"Check that {args.out / 'samples.jpg'} shows the right people with the right labels.")
     model = amsa.train(annotations, config, args.out, on_epoch, log_with=args.log_with)
     logger.info(f"Kept epoch {model.record.best_epoch} in {args.out}.")
 
@@ -75,12 +76,12 @@ def run_predict(args: argparse.Namespace) -> None:
 
 def read_data(args: argparse.Namespace) -> "pd.DataFrame":
     from amsa_lib.practice import resolve_data_path
-    from amsa_lib.training.checkpoint import Checkpoint
+    from amsa_lib.training.checkpoint import read_checkpoint
 
-    # A run resumes with its own categories: 0.1.0 gave every table all 26.
-    checkpoint = Checkpoint.read(args.out) if "out" in args else None
-    is_format_1 = checkpoint is not None and checkpoint.format_version == 1
-    return (amsa.read_emotic if is_format_1 else amsa.read_annotations)(resolve_data_path(args.data))
+    checkpoint = read_checkpoint(args.out) if "out" in args else None
+    is_padded = checkpoint and checkpoint.record.categories == CATEGORIES  # as by read_emotic
+    categories = args.categories or (CATEGORIES if is_padded else None)
+    return amsa.read_annotations(resolve_data_path(args.data), categories)
 
 
 def build_config(args: argparse.Namespace) -> Config:
@@ -106,6 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     data, split, config = (argparse.ArgumentParser(add_help=False) for _ in range(3))
     model_help = "a run directory, or a shipped name such as clip"
     data.add_argument("--data", help="EMOTIC or your own labels (default: AMSA_DATA, or the practice set)")
+    data.add_argument("--categories", nargs="+", metavar="NAME", help="the labels to read (default: all)")
     split.add_argument("--split", choices=SPLITS, default="test", help="(default: test)")
     config.add_argument("--preset", choices=PRESETS, default="quick", help="(default: quick)")
     config.add_argument("--epochs", type=int)
@@ -164,18 +166,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit("Interrupted. Repeat the command to resume.")
 
 
-def exit_without_teardown() -> None:
-    """End the process before Python frees PyTorch's modules one by one, which takes over a second."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)
-
-
 if __name__ == "__main__":
-    gc.set_threshold(100_000)  # the imports create a million long-lived objects, which need no scanning
-    atexit.register(exit_without_teardown)  # before the libraries' handlers, so that it runs after them
-    try:
-        main()
-    except BaseException:
-        atexit.unregister(exit_without_teardown)  # a failure keeps its exit status
-        raise
+    main()

@@ -32,6 +32,7 @@ class Config:
     face: StrictBool = True  # False disables the branch
     body: StrictBool = True
     context: StrictBool = True
+    extra_inputs: tuple[str, ...] = ()  # columns of the table that the model gets as keyword arguments
     cbam: StrictBool = True  # add CBAM to every block of the context backbone
     cbam_replaces_se: StrictBool = False  # discard a block's pretrained SE or ECA attention
     finetune: StrictBool = False  # train the backbones too. Their batch norm statistics stay fixed

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from accelerate import PartialState
 
 from amsa_lib.config import Config
 from amsa_lib.constants import BRANCHES
@@ -21,7 +20,7 @@ from amsa_lib.evaluation.report import Report
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.training.train import train
 from amsa_lib.utils.files import write_atomically
-from amsa_lib.utils.logging import logger, show_progress
+from amsa_lib.utils.logging import is_main_process, logger, show_progress
 
 type Tables = dict[str, pd.DataFrame]
 WEIGHT_GRID = [0, 0.25, 0.5, 0.75, 1]
@@ -45,7 +44,7 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
     tables |= run_branch_ablation(people, config, directory / "runs" / "branches", seeds)
     if config.fusion != "ridge":
         tables |= search_fusion_weights(people, config, directory / "runs" / "fusion", seeds)
-    if PartialState().is_main_process:
+    if is_main_process():
         about = {"data": test_rows["dataset"].iloc[0], "test_people": len(test_rows), "seeds": seeds}
         write_atomically(
             directory / "about.json", json.dumps(about | {"config": asdict(config)}, indent=1).encode()

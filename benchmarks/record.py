@@ -6,6 +6,7 @@ DATA is a copy of EMOTIC. RUNS is a directory for the runs, which resume. With n
 MODELS=clip,starter in the environment restricts the jobs to those models.
 """
 
+import json
 import os
 import shutil
 import sys
@@ -17,18 +18,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from crossval import cross_validate
+from emotic_statistics import compute_statistics
+from heat_maps import run_deletion_test
 from PIL import Image, ImageDraw
 from settings import CANDIDATES, LINEAR_PROBE_STEPS, MODELS
 from starter import build_starter
 
 import amsa_lib as amsa
-from amsa_lib.constants import BOX, SPLITS
-from amsa_lib.course.attention import run_deletion_test
+from amsa_lib.constants import BOX, BRANCHES, SPLITS
 from amsa_lib.course.evaluation import fit_jaccard_thresholds
-from amsa_lib.datasets.statistics import DATA_DIRECTORY, compute_statistics
+from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
 from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights
+from amsa_lib.inference.outputs import run_inference
 from amsa_lib.ops import metrics
 from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY
 from amsa_lib.utils.image import read_image
@@ -39,7 +42,8 @@ SEED_COUNT = 3
 
 
 def record_statistics(annotations: pd.DataFrame, runs: Path) -> None:
-    compute_statistics(annotations).save(DATA_DIRECTORY / "emotic_statistics.json")
+    tables = {name: table.to_dict("tight") for name, table in vars(compute_statistics(annotations)).items()}
+    (DATA_DIRECTORY / "emotic_statistics.json").write_text(json.dumps(tables, separators=(",", ":")) + "\n")
 
 
 def record_faces(annotations: pd.DataFrame, runs: Path) -> None:
@@ -153,10 +157,27 @@ def record_branches(annotations: pd.DataFrame, runs: Path) -> None:
     )
 
 
+def record_context(annotations: pd.DataFrame, runs: Path) -> None:
+    """What context adds to clip's mAP for the test people who have a face, with the other branches masked."""
+    model = amsa.load("clip")
+    dataset = amsa.EmotionDataset(annotations, "test", model.config)
+    face, face_and_body, everything = (
+        amsa.evaluate_scores(annotations, run_inference(model, dataset, BRANCHES[:count]).logits).subset(
+            dataset.has_face
+        )
+        for count in (1, 2, 3)
+    )
+    pairs = {"face + body + context against face": face, "scene added to face and body": face_and_body}
+    table = pd.DataFrame(
+        {name: amsa.compare_reports(x, everything).loc["mAP"] for name, x in pairs.items()}
+    ).T
+    write_table("context", table.assign(people=len(face.annotations)).rename_axis("comparison"))
+
+
 def record_deletion(annotations: pd.DataFrame, runs: Path) -> None:
     for name in select_names(["starter", "clip"]):
-        falls = run_deletion_test(amsa.load(name), annotations).add_prefix(f"{name}: ")
-        update_table("deletion", summarize_images(falls).rename_axis("map"))
+        logit_decreases = run_deletion_test(amsa.load(name), annotations).add_prefix(f"{name}: ")
+        update_table("deletion", summarize_images(logit_decreases).rename_axis("map"))
 
 
 def record_attention(annotations: pd.DataFrame, runs: Path) -> None:
@@ -204,8 +225,11 @@ def build_model(annotations: pd.DataFrame, runs: Path, name: str, config: amsa.C
 
 def train_setting(annotations: pd.DataFrame, runs: Path, name: str, seed: int) -> amsa.AMSA:
     config = replace(SETTINGS[name], seed=seed)
-    model = build_model(annotations, runs, name, config)
-    return amsa.train(annotations, config, runs / name / f"seed{seed}", on_epoch=None, model=model)
+    if (directory := runs / name / f"seed{seed}").joinpath("model.json").exists():
+        return amsa.load(directory)
+    return amsa.train(
+        annotations, config, directory, None, model=build_model(annotations, runs, name, config)
+    )
 
 
 def select_names(names: Iterable[str]) -> list[str]:

@@ -26,7 +26,7 @@ from amsa_lib.models.cbam import CBAM
 from amsa_lib.models.clip import load_clip
 from amsa_lib.models.heads import ConcatHead
 from amsa_lib.ops import metrics
-from amsa_lib.training.objective import build_loss_function
+from amsa_lib.training.components import build_loss_function
 
 NORMALIZE = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]

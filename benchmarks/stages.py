@@ -16,7 +16,7 @@ from amsa_lib.explain.gradcam import PersonInputs, compute_raw_cams
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.training.components import build_optimizer
 from amsa_lib.training.engine import train_one_epoch
-from amsa_lib.training.objective import build_loss_function
+from amsa_lib.training.components import build_loss_function
 from amsa_lib.utils.device import select_mixed_precision
 
 

@@ -15,7 +15,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 import amsa_lib as amsa
-from amsa_lib.datasets.features import extract_frozen_features
+from amsa_lib.datasets.features import compute_features
 from amsa_lib.datasets.table import select_split
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.ops.ridge import solve_ridge
@@ -31,12 +31,12 @@ def pretrain_cbam(annotations: pd.DataFrame, config: amsa.Config) -> dict[str, t
     rows = select_split(annotations, "train").drop_duplicates("path")
     teacher = amsa.AMSA(amsa.Config.preset("clip", face=False, body=False))
     dataset = amsa.EmotionDataset(rows, "train", teacher.config)
-    targets = extract_frozen_features(teacher, dataset)["context"]
+    targets = compute_features(teacher, dataset, range(len(dataset)))["context"]
     targets = (targets - targets.mean(dim=0)) / targets.var(dim=0).sum().sqrt()
 
     # Start the linear layer at its optimum for the plain backbone, so that only attention can improve it.
     plain = amsa.AMSA(replace(config, face=False, body=False, cbam=False))
-    features = extract_frozen_features(plain, dataset)["context"]
+    features = compute_features(plain, dataset, range(len(dataset)))["context"]
     mean, scale = features.mean(dim=0), features.var(dim=0).sum().sqrt()
     linear = nn.Linear(features.shape[1], targets.shape[1])
     weights = solve_ridge((features - mean) / scale, targets, penalty=2)

@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """The tests expect float32 results from a CPU. Only test_gpu.py sees a GPU."""
+    """Only test_gpu.py sees a GPU. Stored results are float32, so mixed precision is set for each test."""
     if not any("test_gpu.py" in argument for argument in config.args):
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_MIXED_PRECISION": "no"}
 
@@ -29,6 +29,14 @@ def make_tiny_config(preset="quick", **changes):
 
 def interrupt_training(history):
     raise KeyboardInterrupt
+
+
+def interrupt_after(epoch_count):
+    def on_epoch(history):
+        if len(history) == epoch_count:
+            raise KeyboardInterrupt
+
+    return on_epoch
 
 
 def have_equal_weights(first, second):

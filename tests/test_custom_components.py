@@ -1,6 +1,7 @@
 """A student's own loop, loss, head, model, optimizer and scheduler."""
 
 import copy
+import itertools
 from functools import partial
 
 import numpy as np
@@ -10,12 +11,14 @@ import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from conftest import have_equal_weights, interrupt_training
+from conftest import have_equal_weights, interrupt_after, interrupt_training
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 import amsa_lib as amsa
+from amsa_lib.datasets.dataset import call_model
+from amsa_lib.inference.outputs import run_inference
 from amsa_lib.ops.losses import focal_loss
 
 
@@ -81,7 +84,7 @@ def test_custom_loop_gives_correct_baselines_and_saves(tiny_annotations, make_co
     pd.testing.assert_frame_equal(amsa.evaluate(loaded, tiny_annotations).predictions, report.predictions)
     with pytest.raises(amsa.AmsaError, match="already holds a run"):
         amsa.save_model(model, tmp_path, tiny_annotations)
-    with pytest.raises(amsa.AmsaError, match="training_loop='custom'"):
+    with pytest.raises(amsa.AmsaError, match="holds a finished run"):
         amsa.train(tiny_annotations, model.config, tmp_path)
 
 
@@ -110,19 +113,17 @@ def test_custom_criterion_equal_to_the_default_gives_equal_weights(tiny_annotati
         partial(lr_scheduler.CosineAnnealingLR, T_max=3),
         partial(lr_scheduler.ReduceLROnPlateau, patience=0, threshold=0.9),
         chain_schedulers,
+        partial(lr_scheduler.MultiStepLR, milestones=[1, 2]),
+        partial(lr_scheduler.LambdaLR, lr_lambda=lambda epoch: 0.5**epoch),
         partial(lr_scheduler.OneCycleLR, max_lr=0.002, total_steps=15),
     ],
 )
 def test_custom_components_resume_exactly(tiny_annotations, make_config, tmp_path, scheduler):
-    def interrupt_second_epoch(history):
-        if len(history) == 2:
-            raise KeyboardInterrupt
-
     optimizer = partial(torch.optim.SGD, lr=0.002, momentum=0.9)
     train = partial(amsa.train, tiny_annotations, make_config(epochs=3), head=MeanHead, optimizer=optimizer)
     train = partial(train, criterion=compute_branching_loss, scheduler=scheduler)
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, interrupt_second_epoch)
+        train(tmp_path, interrupt_after(2))
     resumed, uninterrupted = (
         pd.DataFrame(m.record.history).drop(columns="seconds") for m in (train(tmp_path), train())
     )
@@ -130,7 +131,7 @@ def test_custom_components_resume_exactly(tiny_annotations, make_config, tmp_pat
     assert resumed["learning_rate"].nunique() > 1
 
     components = amsa.load(tmp_path, head=MeanHead).record.components
-    assert [text.split()[0].split("(")[0] for text in components.values()] == [
+    assert list(components.values()) == [
         "MeanHead", "compute_branching_loss", "SGD",
         getattr(scheduler, "func", lr_scheduler.ChainedScheduler).__name__,
     ]  # fmt: skip
@@ -159,22 +160,120 @@ def test_instances_resume_after_an_interrupt(tiny_annotations, make_config, tmp_
     assert have_equal_weights(model, amsa.train(tiny_annotations, config, **create_instances()))
 
 
-def test_edited_components_are_refused(tiny_annotations, make_config, tmp_path, monkeypatch):
-    train = partial(amsa.train, tiny_annotations, make_config("frozen"), tmp_path, head=MeanHead)
-    model = train(criterion=compute_branching_loss)
+def test_finished_run_with_custom_components_is_never_returned(
+    tiny_annotations, make_config, tiny_run, tmp_path
+):
+    train = partial(amsa.train, tiny_annotations, make_config("frozen"), tmp_path)
+    model = train(head=MeanHead, criterion=compute_branching_loss)
     assert have_equal_weights(amsa.load(tmp_path, head=MeanHead), model)
     with pytest.raises(amsa.AmsaError, match="custom head, MeanHead.*head="):
         amsa.load(tmp_path)
-    for criterion in (None, partial(compute_branching_loss, positive_weight=4.0)):
-        with pytest.raises(amsa.AmsaError, match="another run, with criterion="):
-            train(criterion=criterion)
-    monkeypatch.setattr(MeanHead, "forward", lambda self, features, _: self.layers["body"](features["body"]))
     for call in (
-        partial(amsa.load, tmp_path, head=MeanHead),
-        partial(train, criterion=compute_branching_loss),
+        train,
+        partial(train, head=MeanHead, criterion=compute_branching_loss),
+        partial(amsa.train, tiny_annotations, make_config(), tiny_run, criterion=focal_loss),
     ):
-        with pytest.raises(amsa.AmsaError, match="outputs differ"):
+        with pytest.raises(amsa.AmsaError, match="cannot tell whether custom code has changed"):
             call()
+
+
+def test_unfinished_run_refuses_other_components_and_settings(tiny_annotations, make_config, tmp_path):
+    scheduler = partial(lr_scheduler.OneCycleLR, max_lr=0.01, total_steps=10)
+    arguments = {"optimizer": torch.optim.AdamW, "scheduler": scheduler}
+    train = partial(amsa.train, tiny_annotations, make_config("frozen"), tmp_path, **arguments)
+    with pytest.raises(KeyboardInterrupt):
+        train(interrupt_training)
+    for changes, message in [
+        ({"head": MeanHead}, "head=None, not 'MeanHead'"),
+        ({"optimizer": partial(torch.optim.AdamW, weight_decay=0.5)}, "weight_decay=0.01, not 0.5"),
+        ({"scheduler": partial(scheduler, pct_start=0.5)}, "end_step=2.0, not 4.0"),
+    ]:
+        with pytest.raises(amsa.AmsaError, match=message):
+            train(**changes)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "step_count"),
+    [(None, 17), *((partial(lr_scheduler.OneCycleLR, max_lr=0.1, total_steps=20), n) for n in (3, 8))],
+)
+def test_instances_resume_from_the_middle_of_an_epoch(
+    tiny_annotations, make_config, tmp_path, scheduler, step_count
+):
+    def create_instances():
+        torch.manual_seed(0)
+        optimizer = torch.optim.Adam((model := BodyColorModel()).parameters(), lr=0.1)
+        return {"model": model, "optimizer": optimizer, "scheduler": scheduler and scheduler(optimizer)}
+
+    def interrupt_step(*arguments):
+        if next(steps) == step_count:
+            raise KeyboardInterrupt
+
+    config, instances, steps = make_config(epochs=4, lr_step_size=2), create_instances(), itertools.count(1)
+    with instances["optimizer"].register_step_post_hook(interrupt_step), pytest.raises(KeyboardInterrupt):
+        amsa.train(tiny_annotations, config, tmp_path, **instances)
+    models = (
+        amsa.train(tiny_annotations, config, tmp_path, **instances),
+        amsa.train(tiny_annotations, config, **create_instances()),
+    )
+    resumed, expected = (pd.DataFrame(model.record.history).drop(columns="seconds") for model in models)
+    pd.testing.assert_frame_equal(resumed, expected, check_exact=True)
+
+
+class GeometryAMSA(amsa.AMSA):
+    def __init__(self, config, categories):
+        super().__init__(config, categories, extra_feature_sizes={"geometry": 4})
+        self.geometry = nn.Linear(2, 4)
+
+    def forward_features(self, face, body, context, position):
+        return super().forward_features(face, body, context) | {"geometry": self.geometry(position)}
+
+
+@pytest.mark.parametrize("fusion", ["adaptive", "concat"])
+def test_fourth_branch_gets_its_input_and_trains(tiny_annotations, make_config, astronaut, tmp_path, fusion):
+    annotations = tiny_annotations.assign(position=list(tiny_annotations[["x1", "y1"]].to_numpy() / 100))
+    config = make_config("frozen", fusion=fusion, face=False, extra_inputs=["position"], weight_decay=0)
+    model = amsa.train(annotations, config, tmp_path, model=GeometryAMSA)
+    torch.manual_seed(config.seed)
+    assert not torch.equal(model.geometry.weight, GeometryAMSA(config, amsa.CATEGORIES).geometry.weight)
+    loaded, moved = (
+        amsa.load(tmp_path, model=GeometryAMSA),
+        annotations.assign(position=annotations["position"] + 5),
+    )
+    np.testing.assert_array_equal(
+        amsa.evaluate(loaded, annotations).scores, amsa.evaluate(model, annotations).scores
+    )
+    assert not np.allclose(amsa.evaluate(loaded, moved).scores, amsa.evaluate(model, annotations).scores)
+    with pytest.raises(amsa.AmsaError, match="extra_inputs"):
+        amsa.predict(model, *astronaut)
+
+
+def test_hook_sees_the_whole_batch(tiny_annotations, tiny_run):
+    model, row_counts = amsa.load(tiny_run), []
+    for encoder in model.encoders.values():
+        encoder.backbone.layer4.register_forward_hook(lambda _, __, output: row_counts.append(len(output)))
+    report = amsa.evaluate(model, tiny_annotations)
+    assert row_counts == [14] * 3 and report.annotations["path"].nunique() == 10
+
+
+def test_model_exports_with_a_dynamic_batch(tiny_annotations, tiny_run):
+    model = amsa.load(tiny_run)
+    dataset = amsa.EmotionDataset(tiny_annotations, "val", model.config)
+    example, inputs = (tuple(dataset[range(count)].values())[:4] for count in (2, 7))
+    program = torch.export.export(model, example, dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] * 4)
+    torch.testing.assert_close(program.module()(*inputs), model(*inputs))
+
+
+def test_transform_is_applied_with_frozen_encoders(tiny_annotations, make_config):
+    model = amsa.AMSA(make_config("frozen"))
+    dataset = amsa.EmotionDataset(tiny_annotations, "train", model.config, lambda x: 255 - x)
+    amsa.initialize_head(model, dataset)
+    batch = dataset[range(len(dataset))]
+    torch.testing.assert_close(
+        model.standardizers["body"].mean, model.encoders["body"](batch["body"]).mean(dim=0)
+    )
+    torch.testing.assert_close(
+        run_inference(model, dataset).logits, call_model(model.eval(), batch)[0], atol=1e-4, rtol=0
+    )
 
 
 def test_overridden_forward_is_not_bypassed_by_the_feature_cache(tiny_annotations, make_config):
@@ -201,7 +300,7 @@ def test_untrained_instance_equals_default_and_trained_one_is_not_reinitialized(
 def test_invalid_components_are_refused(tiny_annotations, make_config):
     for arguments, message in [
         ({"criterion": lambda logits, labels: 1.0}, "must return a tensor"),
-        ({"head": lambda sizes, output_size: MeanHead(sizes, 26)}, r"shapes \[\(2, 26\), \(2, 3\)\]"),
+        ({"head": lambda sizes, output_size: MeanHead(sizes, 26)}, r"shapes \[\(8, 26\), \(8, 3\)\]"),
         ({"optimizer": torch.optim.SGD(BodyColorModel().parameters())}, "none of the model's parameters"),
         ({"model": amsa.AMSA(make_config(width=8))}, "built with width=8"),
         ({"log_with": "tensorboard"}, "Pass out="),
@@ -237,15 +336,12 @@ def test_training_coexists_with_a_custom_accelerator(tiny_annotations, make_conf
 def test_refused_call_leaves_a_trained_instance_unchanged(tiny_annotations, make_config, tiny_run):
     model = amsa.train(tiny_annotations, make_config(seed=1))
     expected = copy.deepcopy(model)
-    with pytest.raises(amsa.AmsaError, match="other initial weights"):
+    with pytest.raises(amsa.AmsaError, match="holds a finished run"):
         amsa.train(tiny_annotations, make_config(), tiny_run, model=model)
     assert have_equal_weights(model, expected) and (model.config, model.record) == (
         expected.config,
         expected.record,
     )
-    unfrozen = amsa.AMSA(make_config()).requires_grad_()
-    with pytest.raises(amsa.AmsaError, match="trainable="):
-        amsa.train(tiny_annotations, make_config(), tiny_run, model=unfrozen)
 
 
 def test_custom_head_starts_at_the_label_rates_and_mean_vad(tiny_annotations, make_config):
@@ -259,13 +355,11 @@ def test_custom_head_starts_at_the_label_rates_and_mean_vad(tiny_annotations, ma
     )
 
 
-def test_scheduler_interval_and_nested_settings_are_recorded(tiny_annotations, make_config, tmp_path):
-    train = partial(amsa.train, tiny_annotations, make_config("frozen"), tmp_path, scheduler_interval="batch")
-    assert train(scheduler=chain_schedulers).record.history[1]["learning_rate"] == pytest.approx(
-        1e-3 * 0.5**5
+def test_scheduler_interval_overrides_the_default(tiny_annotations, make_config):
+    model = amsa.train(
+        tiny_annotations, make_config("frozen"), scheduler=chain_schedulers, scheduler_interval="batch"
     )
-    with pytest.raises(amsa.AmsaError, match="gamma=0.5.*gamma=0.9"):
-        train(scheduler=partial(chain_schedulers, factor=0.9))
+    assert model.record.history[1]["learning_rate"] == pytest.approx(1e-3 * 0.5**5)
 
 
 def test_saving_an_unchanged_model_keeps_its_record(tiny_annotations, tiny_run, tmp_path):

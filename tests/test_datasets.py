@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from emotic_statistics import compute_statistics
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, VAD
+from amsa_lib.course import lesson
 from amsa_lib.datasets import preprocessing, statistics
 from amsa_lib.datasets.dataset import GroupedBatchSampler, adjust_colors, augment_batch, augment_images
 from amsa_lib.datasets.table import get_categories, select_split
@@ -49,7 +51,7 @@ def test_categories_follow_the_table(tiny_annotations):
 
 def test_real_annotations_match_published_counts_and_shipped_statistics(emotic):
     assert emotic["split"].value_counts()[["val", "test"]].tolist() == [3334, 7280]
-    computed, shipped = statistics.compute_statistics(emotic), statistics.load_emotic_statistics()
+    computed, shipped = compute_statistics(emotic), statistics.load_emotic_statistics()
     pd.testing.assert_frame_equal(computed.counts[["val", "test"]], shipped.counts[["val", "test"]])
 
 
@@ -58,10 +60,8 @@ def test_shipped_statistics_agree_with_published_figures():
     assert shipped.splits["labels_per_person"].tolist() == pytest.approx([1.96, 6.15, 4.41], abs=0.01)
     assert np.diag(shipped.co_occurrence).tolist() == shipped.counts["train"].tolist()
     assert shipped.mean_vad["valence"]["Happiness"] > shipped.mean_vad["valence"]["Sadness"] + 1
-    means = statistics.load_published_ap().mean()
-    assert means.tolist() == pytest.approx(
-        statistics.load_published_map()["map"][means.index].tolist(), abs=0.03
-    )
+    means = lesson.load_published_ap().mean()
+    assert means.tolist() == pytest.approx(lesson.load_published_map()["map"][means.index].tolist(), abs=0.03)
 
 
 def test_missing_image_is_marked_and_excluded(data_copy):
@@ -103,7 +103,7 @@ def test_default_dataloader_equals_list_indexing(tiny_annotations, make_config, 
     dataset = amsa.EmotionDataset(tiny_annotations, "train", make_config())
     context = "fork" if worker_count else None  # other start methods would import PyTorch again
     batch = next(iter(DataLoader(dataset, 8, num_workers=worker_count, multiprocessing_context=context)))
-    assert list(batch) == ["face", "body", "context", "has_face", "labels", "vad"]
+    assert list(batch) == ["face", "body", "context", "has_face", "labels", "vad", "index"]
     assert batch["context"].shape == (8, 3, 64, 64) and batch["context"].dtype == torch.uint8
     assert batch["has_face"].tolist() == batch["face"].flatten(1).any(dim=1).bool().tolist()
     assert 0 < batch["has_face"].sum() < 8
@@ -204,5 +204,7 @@ def test_augmentation_flips_about_half_and_keeps_duplicates_equal():
     images[..., 0] = 200
     augmented = augment_images(images)
     assert 70 < (augmented[:, 0, 0, 1] > augmented[:, 0, 0, 0]).sum() < 130 and images[..., 0].all()
-    batch = augment_batch({"context": images, "body": images}, ["context"])
-    assert len(batch["context"].unique(dim=0)) == 1 and batch["body"] is images
+    batch = augment_batch(
+        {"context": images, "body": (features := torch.ones(200, 8)), "face": images[..., :0]}
+    )
+    assert len(batch["context"].unique(dim=0)) == 1 and batch["body"] is features

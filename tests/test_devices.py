@@ -1,27 +1,30 @@
 """Without a GPU: no tensor is on the wrong device, and half precision stays finite."""
 
+import importlib
+import threading
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from accelerate import Accelerator
+from conftest import have_equal_weights, interrupt_after
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 import amsa_lib as amsa
-from amsa_lib.inference.outputs import get_inputs
+from amsa_lib.datasets.dataset import call_model
+from amsa_lib.detection import mtcnn, persons
 from amsa_lib.training import checkpoint
-from amsa_lib.training.objective import build_loss_function
+from amsa_lib.training.components import build_loss_function
 from amsa_lib.utils import device
+from amsa_lib.visualization.curves import plot_curves
 
 
 @pytest.fixture
 def fake_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr("amsa_lib.datasets.features.CACHE_VERSION", str(tmp_path))  # so that encoders run
-    monkeypatch.setattr("amsa_lib.models.encoder.apply_to_unique", lambda function, images: function(images))
-    monkeypatch.setattr(
-        "amsa_lib.datasets.transforms.apply_to_unique", lambda function, images: function(images)
-    )
-    monkeypatch.setattr(Accelerator, "device", FAKE_DEVICE)
-    monkeypatch.setattr(checkpoint, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp16")  # as on a T4
+    for module in (checkpoint, persons, importlib.import_module("amsa_lib.training.train")):
+        monkeypatch.setattr(module, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         yield
 
@@ -69,9 +72,9 @@ def test_half_precision_is_finite_and_close(tiny_annotations, make_config, dtype
     model, loss_function = amsa.AMSA(config).eval(), build_loss_function(config)
     batch = amsa.EmotionDataset(tiny_annotations, "train", config)[[0, 1, 2, 3]]
     with torch.autocast("cpu", dtype):
-        loss = loss_function(*model(*get_inputs(batch)), batch)
+        loss = loss_function(*call_model(model, batch), batch)
     (256 * loss).backward()  # as a gradient scaler does
-    assert loss.item() == pytest.approx(loss_function(*model(*get_inputs(batch)), batch).item(), rel=0.01)
+    assert loss.item() == pytest.approx(loss_function(*call_model(model, batch), batch).item(), rel=0.01)
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
@@ -94,6 +97,90 @@ def test_out_of_memory_names_a_batch_size(tiny_annotations, make_config, monkeyp
     def exhaust_memory(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("amsa_lib.training.trainer.train_one_epoch", exhaust_memory)
+    monkeypatch.setattr("amsa_lib.training.train.train_one_epoch", exhaust_memory)
     with pytest.raises(amsa.AmsaError, match="try batch_size=4"):
         amsa.train(tiny_annotations, make_config("frozen"))
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])
+def test_precision_follows_the_models_device(monkeypatch, capability, expected):
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(device, "select_device", lambda: torch.device("cuda"))
+    dtypes = [device.select_training_dtype(torch.device(name)) for name in ("cuda", "cpu", "mps")]
+    assert dtypes == [expected, torch.float32, torch.float32]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_resumes_exactly_and_keeps_its_history(
+    tiny_annotations, make_config, monkeypatch, tmp_path, precision
+):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", precision)
+    train = partial(amsa.train, tiny_annotations, make_config(face=False, body=False, context_size=32))
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "run", interrupt_after(1))
+    tensors = checkpoint.read_checkpoint(tmp_path / "run").tensors
+    assert ("scaler/scale" in tensors) == (precision == "fp16")
+
+    def check_scaler_steps(history):
+        tensors = checkpoint.read_checkpoint(tmp_path / "run").tensors
+        assert tensors.get("scaler/_growth_tracker", 10) > 5  # an epoch has five steps
+
+    model = train(tmp_path / "run", check_scaler_steps)
+    assert have_equal_weights(model, train())
+    amsa.save_model(model, tmp_path / "copy", tiny_annotations)
+    history = amsa.load(tmp_path / "copy").record.history
+    assert len(history) == 2 and len(plot_curves(history, "data").axes) == 2
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    assert not have_equal_weights(model, train())
+
+
+def test_inference_is_float32_under_any_autocast(
+    tiny_annotations, tiny_run, astronaut, monkeypatch, tmp_path
+):
+    model, row = amsa.load(tiny_run), tiny_annotations.query("split == 'test'")[:1]
+
+    def compute_results():
+        scores = amsa.predict(model, row["path"].item(), row[["x1", "y1", "x2", "y2"]])[amsa.CATEGORIES]
+        return scores, amsa.evaluate(model, row).scores, amsa.grad_cam(model, *astronaut)
+
+    expected = compute_results()
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    monkeypatch.setattr("amsa_lib.datasets.features.CACHE_VERSION", str(tmp_path))
+    with torch.autocast("cpu", torch.bfloat16):
+        for actual_array, expected_array in zip(compute_results(), expected, strict=True):
+            np.testing.assert_allclose(actual_array, expected_array, atol=1e-6)
+    np.testing.assert_allclose(*expected[:2], atol=1e-5)
+
+
+def test_each_call_uses_the_chosen_device(tiny_annotations, make_config, request):
+    config = make_config("frozen", epochs=1, face=False)
+    assert amsa.train(tiny_annotations, config).device == torch.device("cpu")
+    request.getfixturevalue("fake_gpu")
+    assert amsa.train(tiny_annotations, config).device == FAKE_DEVICE
+
+
+def test_detr_uses_the_device_and_mtcnn_the_cpu(astronaut, fake_gpu):
+    mtcnn.load_mtcnn_stage.cache_clear()
+    assert len(persons.detect_persons(astronaut[0]).boxes) == 1
+    assert device.get_device(persons.load_detr(FAKE_DEVICE)) == FAKE_DEVICE
+    assert device.get_device(mtcnn.load_mtcnn_stage("P-Net")) == torch.device("cpu")
+
+
+def test_out_of_memory_in_inference_names_the_device_setting(tiny_annotations, tiny_run):
+    def exhaust_memory(*arguments):
+        raise torch.OutOfMemoryError
+
+    model = amsa.load(tiny_run)
+    with (
+        model.head.register_forward_hook(exhaust_memory),
+        pytest.raises(amsa.AmsaError, match="AMSA_DEVICE=cpu"),
+    ):
+        amsa.evaluate(model, tiny_annotations)
+
+
+def test_cropping_uses_each_virtual_core(monkeypatch):
+    monkeypatch.setattr("os.process_cpu_count", lambda: 2)
+    barrier = threading.Barrier(2, timeout=10)  # it opens only if two threads wait at once
+    assert sorted(device.map_in_threads(lambda _: barrier.wait(), range(2))) == [0, 1]

@@ -14,15 +14,14 @@ from pathlib import Path
 import huggingface_hub
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
 from conftest import TINY_BACKBONE, interrupt_training
 
 import amsa_lib as amsa
-from amsa_lib.detection.detr import load_detr
+from amsa_lib.detection.persons import load_detr
 from amsa_lib.models.encoder import load_timm_backbone
 from amsa_lib.ops.losses import focal_loss
-from amsa_lib.training.checkpoint import PROGRESS_FILES, Checkpoint
+from amsa_lib.training.checkpoint import PROGRESS_FILES, read_checkpoint
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.hub import download_hub_file
 from amsa_lib.utils.image import read_image
@@ -31,7 +30,7 @@ DISTRIBUTED_SCRIPT = f"""
 import json, os, sys
 import amsa_lib as amsa
 from amsa_lib.ops.losses import focal_loss
-from amsa_lib.utils.device import hash_weights
+from amsa_lib.utils.device import hash_tensors
 
 label_rows = []
 def criterion(logits, labels):
@@ -43,7 +42,7 @@ sizes = dict(face_size=32, body_size=32, context_size=32)
 config = amsa.Config.preset("paper", backbone={TINY_BACKBONE!r}, epochs=1, batch_size=5, **sizes)
 model = amsa.train(amsa.read_emotic(sys.argv[1]), config, "run", criterion=criterion)
 with open("rank" + os.environ["RANK"], "w") as file:
-    json.dump([label_rows, hash_weights(model)], file)
+    json.dump([label_rows, hash_tensors(model.parameters())], file)
 """
 
 
@@ -89,7 +88,7 @@ def test_killed_run_resumes_to_identical_weights(tiny_annotations, make_config, 
         process.join()
         assert process.exitcode == -signal.SIGKILL
         assert any(path.stat().st_size == 100 for path in tmp_path.glob("killed/*")) == is_during_write
-        assert len(Checkpoint.read(tmp_path / "killed").record.history) == last_epoch
+        assert len(read_checkpoint(tmp_path / "killed").record.history) == last_epoch
 
     models = [amsa.train(tiny_annotations, config, tmp_path / name) for name in ("killed", "uninterrupted")]
     assert read_weights(tmp_path / "killed") == read_weights(tmp_path / "uninterrupted")
@@ -129,7 +128,7 @@ def test_full_disk_keeps_the_last_epoch(tiny_annotations, make_config, tiny_run,
 
     with pytest.raises(amsa.AmsaError, match="No space left on device"):
         amsa.train(tiny_annotations, make_config(), tmp_path, fill_disk)
-    assert len(Checkpoint.read(tmp_path).record.history) == 1
+    assert len(read_checkpoint(tmp_path).record.history) == 1
     amsa.train(tiny_annotations, make_config(), tmp_path)
     assert read_weights(tmp_path) == read_weights(tiny_run)
 
@@ -140,7 +139,10 @@ def test_non_finite_loss_keeps_the_last_epoch(tiny_annotations, make_config, tmp
 
     with pytest.raises(amsa.AmsaError, match="The loss is nan in epoch 2"):
         amsa.train(tiny_annotations, make_config(), tmp_path, criterion=criterion)
-    assert all(x.isfinite().all() for x in safetensors.torch.load_file(tmp_path / PROGRESS_FILES[0]).values())
+    checkpoint = read_checkpoint(tmp_path)
+    assert len(checkpoint.record.history) == 1 and all(
+        x.isfinite().all() for x in checkpoint.tensors.values()
+    )
 
 
 def test_run_directory_is_locked(tiny_annotations, make_config, tmp_path):
@@ -179,7 +181,15 @@ def test_two_processes_share_each_batch_and_agree(tiny_directory, tiny_annotatio
     assert len(list(tmp_path.rglob("*.safetensors"))) == 1
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:900])])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        Path.unlink,
+        lambda path: path.write_bytes(path.read_bytes()[:900]),
+        lambda path: path.write_bytes(path.read_bytes()[:-4096].ljust(path.stat().st_size, b"\0")),
+    ],
+    ids=["deleted", "truncated", "zeroed tail"],
+)
 @pytest.mark.parametrize("filename", [PROGRESS_FILES[1], "model.json", "model.safetensors"])
 def test_run_on_drive_survives_a_lost_write(
     tiny_annotations, make_config, tiny_run, tmp_path, damage, filename

@@ -153,11 +153,10 @@ def test_excel_round_trip_changes_nothing(write_format, tiny_directory, tiny_ann
         ("train,a.jpg,0,0,9,9,1,0,5", "row 3 has more cells"),
         ('train,"a.jpg,0,0,9,9,1,0\ntrain,b.jpg,0,0,9,9,1,0', "row 3 has an unclosed"),
         ('train,"a.jpg,0,0,9,9,1,0\ntrain,b.jpg",0,0,9,9,1,0', "row 3 has an unclosed"),
-        ("train,a.jpg,1.040,0,9,9,1,0", "row 3, x1: '1.040' may be thousands or a decimal"),
     ],
 )
 def test_invalid_cell_error_names_the_row(tmp_path, row, message):
-    rows = f"split,filename,x1,y1,x2,y2,Fear,Joy\ntrain,a.jpg,0,0,9,9,1,0\n{row}"
+    rows = f"split,filename,x1,y1,x2,y2,Fear,Joy\ntrain,a.jpg,0,0,9,9,0,0\n{row}"
     (tmp_path / "class.csv").write_bytes(rows.encode("cp1252"))
     with pytest.raises(amsa.AmsaError, match=message):
         amsa.read_emotic(tmp_path)

@@ -1,6 +1,5 @@
 """What importing the package loads and changes. `lint-imports` checks the layers."""
 
-import os
 import subprocess
 import sys
 
@@ -32,13 +31,6 @@ def test_slow_libraries_are_imported_on_demand():
 def test_command_keeps_its_exit_status_and_output(arguments, status):
     result = subprocess.run([sys.executable, "-m", "amsa_lib", *arguments], capture_output=True)
     assert result.returncode == status and (result.stderr if status else result.stdout)
-
-
-def test_successful_command_flushes_a_pipe_and_runs_exit_handlers(tiny_run, tiny_directory, tmp_path):
-    command = [sys.executable, "-m", "amsa_lib", "evaluate", tiny_run, "--data", tiny_directory]
-    environment = os.environ | {"TMPDIR": str(tmp_path), "PYTHONUNBUFFERED": ""}
-    assert "mAP" in subprocess.check_output(command, env=environment, text=True)
-    assert not list(tmp_path.glob("tmp*"))  # exit handlers delete the libraries' temporary directories
 
 
 def test_released_names_are_public():

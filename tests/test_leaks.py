@@ -1,14 +1,16 @@
 """No image that a model was fitted on reaches its report, and no run is mistaken for another."""
 
+import itertools
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import interrupt_training
-from PIL import Image
+from PIL import Image, ImageOps
 
 import amsa_lib as amsa
+from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
 from amsa_lib.datasets.table import list_label_columns, select_split
 
 
@@ -86,3 +88,59 @@ def test_run_named_like_a_shipped_model_is_ambiguous(tiny_run, make_config, tmp_
     with pytest.raises(amsa.AmsaError, match="both a shipped model and a run.*'./starter'"):
         amsa.load("starter")
     assert amsa.load("./starter").config == make_config()
+
+
+SAVE_COPY = {
+    "resaved.jpg": lambda image, path: image.save(path, quality=40),
+    "mirrored.jpg": lambda image, path: ImageOps.mirror(image).save(path),
+    "half.webp": lambda image, path: image.reduce(2).save(path),
+    "copy.png": lambda image, path: image.save(path),
+}
+
+
+@pytest.mark.parametrize("suffix", SAVE_COPY)
+def test_edited_copies_are_excluded_and_counted(table, tiny_run, tmp_path, suffix, capsys):
+    rows = table[table["split"] == "train"].drop_duplicates("filename")[:8]
+    for name in rows["filename"]:
+        SAVE_COPY[suffix](Image.open(tmp_path / name), tmp_path / f"{name}{suffix}")
+    copies = rows.assign(split="test", filename=rows["filename"] + suffix, x1=0, y1=0, x2=150, y2=150)
+    annotations = read_table(pd.concat([table, copies]), tmp_path)
+    assert annotations["is_leaked"].tolist() == [False] * len(table) + [True] * 8
+    assert "Excluded: 8 of val or test" in capsys.readouterr().out
+    test_only = read_table(pd.concat([table.query("split == 'test'"), copies]), tmp_path)
+    assert len(amsa.evaluate(amsa.load(tiny_run), test_only).annotations) == 14
+    assert len(select_split(annotations.assign(dataset="EMOTIC"), "test")) == 14 + 8
+
+
+def test_new_metadata_changes_neither_split_nor_report(table, make_config, tmp_path):
+    before = read_table(table.drop(columns="split"), tmp_path)
+    model = amsa.train(before, make_config("frozen", face=False))
+    expected = amsa.evaluate(model, before).summary
+    for path in tmp_path.glob("*.jpg"):
+        path.write_bytes(b"\xff\xd8\xff\xfe\x00\x07hello" + path.read_bytes()[2:])  # a JPEG comment
+    pd.testing.assert_frame_equal(
+        amsa.evaluate(model, amsa.read_emotic(tmp_path / "labels.csv")).summary, expected
+    )
+    for path in tmp_path.glob("*.jpg"):
+        Image.open(path).copy().save(path, quality=50)
+    assert amsa.read_emotic(tmp_path / "labels.csv")["split"].equals(before["split"])
+
+
+def test_automatic_split_keeps_neighboring_frames_together(table, tmp_path):
+    rows = table.drop(columns="split").drop_duplicates("filename")[:20]
+    for name, shift in itertools.product(rows["filename"], range(4)):  # the camera pans
+        Image.open(tmp_path / name).crop((5 * shift, 0, 412 + 5 * shift, 336)).save(
+            tmp_path / f"{shift}{name}"
+        )
+    annotations = read_table(
+        pd.concat(rows.assign(filename=f"{i}" + rows["filename"]) for i in range(4)), tmp_path
+    )
+    assert (annotations.groupby(annotations["filename"].str[1:])["split"].nunique() == 1).all()
+    assert annotations["split"].nunique() == 3 and not annotations["is_leaked"].any()
+
+
+def test_distinct_photos_never_match(emotic):
+    """docs/data.md gives these counts. The two pairs are copies of one photo under two COCO ids."""
+    ids = identify_images(emotic[emotic["has_image"]].drop_duplicates("path")).tolist()
+    for distance in (COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE):
+        assert (len(ids), sum(len(x) - 1 for x in find_matches(ids, ids, distance)) // 2) == (1447, 2)

@@ -13,7 +13,7 @@ from amsa_lib.inference.thresholds import (
     fit_decision_rule,
     select_labels,
 )
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.amsa import ModelMetadata
 from amsa_lib.ops import metrics
 
 

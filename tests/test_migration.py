@@ -1,4 +1,4 @@
-"""Runs that 0.1.0 wrote, in format 1. fixtures/format1/generate.py made all but `pretrained`."""
+"""Runs that 0.1.0 and 0.2.0 wrote. Each format's generate.py made all of its runs but `pretrained`."""
 
 import json
 import shutil
@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from fixtures.format2.generate import RUNS
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.training.migration import migrate_metadata
+from amsa_lib.migration import migrate_run
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
+FORMAT_2 = FIXTURES.with_name("format2")
 
 
-def assert_scores_match(predictions, name):
-    expected, columns = pd.read_csv(FIXTURES / f"{name}.csv"), amsa.CATEGORIES + VAD
+def assert_scores_match(predictions, name, directory=FIXTURES):
+    expected, columns = pd.read_csv(directory / f"{name}.csv"), amsa.CATEGORIES + VAD
     np.testing.assert_allclose(predictions[columns], expected[columns], atol=1e-3)
 
 
@@ -73,4 +75,31 @@ def test_changed_splits_are_reported(tiny_annotations, capsys):
 def test_replaced_se_blocks_stay_replaced(backbone, expected):
     metadata = json.loads((FIXTURES / "adaptive" / "model.json").read_text())
     metadata["config"]["context_backbone"] = backbone
-    assert migrate_metadata(metadata)["config"]["cbam_replaces_se"] is expected
+    migrate_run(metadata, {}, 1)
+    assert metadata["config"]["cbam_replaces_se"] is expected
+
+
+@pytest.mark.parametrize("name", ["adaptive", "ridge", "custom", "adaptive_unfinished", "custom_unfinished"])
+def test_format_2_run_gives_its_scores(tiny_annotations, tmp_path, name):
+    directory, setting = shutil.copytree(FORMAT_2 / name, tmp_path / "run"), name.removesuffix("_unfinished")
+    config, components = RUNS[setting]
+    if name != "custom":
+        amsa.train(tiny_annotations, config, directory, **components)
+    model = amsa.load(directory, head=components.get("head"))
+    predictions = amsa.evaluate(model, tiny_annotations).predictions
+    assert_scores_match(predictions, setting, FORMAT_2)
+    expected = pd.read_csv(FORMAT_2 / setting / "history.csv").drop(columns="seconds")
+    np.testing.assert_allclose(pd.DataFrame(model.record.history)[expected.columns], expected, rtol=1e-3)
+    if name == setting:
+        expected_labels = pd.read_csv(FORMAT_2 / f"{name}.csv")["labels"].fillna("")
+        assert predictions["labels"].str.join(";").tolist() == expected_labels.tolist()
+        assert all(
+            file.read_bytes() == (FORMAT_2 / name / file.name).read_bytes() for file in directory.iterdir()
+        )
+
+
+def test_format_2_run_keeps_its_automatic_split(tiny_annotations, tiny_directory, tmp_path):
+    shutil.copytree(tiny_directory / "emotic/practice/images", tmp_path, dirs_exist_ok=True)
+    tiny_annotations[["filename", *BOX, *amsa.CATEGORIES, *VAD]].to_csv(tmp_path / "labels.csv", index=False)
+    report = amsa.evaluate(amsa.load(FORMAT_2 / "automatic_split"), amsa.read_annotations(tmp_path))
+    assert_scores_match(report.predictions, "automatic_split", FORMAT_2)

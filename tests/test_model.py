@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -10,9 +12,9 @@ from torchvision.transforms.v2 import functional as TF
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.config import CLIP_BACKBONE
-from amsa_lib.inference.outputs import get_inputs
+from amsa_lib.datasets.dataset import call_model
 from amsa_lib.models.cbam import CBAM
-from amsa_lib.models.clip import load_clip
+from amsa_lib.models.clip import load_clip, load_image_tower, read_clip_config
 from amsa_lib.models.encoder import load_timm_backbone
 from amsa_lib.models.heads import fuse_features
 from amsa_lib.utils.device import apply_to_unique
@@ -87,20 +89,20 @@ def test_outputs_do_not_depend_on_other_samples_or_missing_faces(tiny_annotation
     dataset = amsa.EmotionDataset(tiny_annotations, "train", model.config)
     with_face, without_face = np.flatnonzero(dataset.has_face)[:3], np.flatnonzero(~dataset.has_face)[:3]
     for indices in (with_face, without_face, np.append(without_face, with_face[0])):
-        expected = torch.cat([model.eval()(*get_inputs(dataset[[index]]))[0] for index in indices])
+        expected = torch.cat([call_model(model.eval(), dataset[[index]])[0] for index in indices])
         batch = dataset[indices]
         batch["face"][~batch["has_face"]] = 200
-        torch.testing.assert_close(model(*get_inputs(batch))[0], expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(call_model(model, batch)[0], expected, atol=1e-4, rtol=1e-4)
 
         model.zero_grad()
-        model.train()(*get_inputs(batch))[0].square().sum().backward()
+        call_model(model.train(), batch)[0].square().sum().backward()
         face_gradient = torch.cat([p.grad.flatten() for p in model.encoders["face"].parameters()])
         assert face_gradient.isfinite().all() and face_gradient.any() == batch["has_face"].any()
 
 
 def test_apply_to_unique_preserves_values_and_gradients():
     weight, batch_sizes = torch.ones(1, requires_grad=True), []
-    images = IMAGES[[1, 0, 1, 1]]
+    images = IMAGES[[1, 1, 0, 0]]
     actual = apply_to_unique(lambda x: batch_sizes.append(len(x)) or x * weight, images)
     assert batch_sizes == [2] and torch.equal(actual, images.float())
     assert torch.autograd.grad(actual.sum(), weight)[0].item() == pytest.approx(images.sum().item())
@@ -198,3 +200,23 @@ def test_very_long_mirror_timeout_does_not_overflow(server_url, tmp_path, monkey
     with pytest.raises(amsa.AmsaError) as failure, translate_hub_errors("absent"):
         huggingface_hub.hf_hub_download("no/model", "config.json", endpoint=server_url, cache_dir=tmp_path)
     assert "404" in str(failure.value.__cause__.__cause__)
+
+
+def test_failed_request_is_not_taken_as_a_missing_file(monkeypatch):
+    def fail_request(*arguments, **options):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("The connection failed.")
+
+    monkeypatch.setattr("amsa_lib.utils.hub.hf_hub_download", fail_request)
+    with pytest.raises(amsa.AmsaError, match="connect to the internet"):
+        read_clip_config("hf-hub:never/downloaded")
+
+
+def test_clip_repository_with_only_pickled_weights_is_refused_by_name(monkeypatch):
+    model_config = read_clip_config(CLIP_BACKBONE)["model_cfg"]
+    monkeypatch.setattr("amsa_lib.models.clip.WEIGHTS_FILE", "absent.safetensors")
+    monkeypatch.setattr(
+        "amsa_lib.utils.hub.hf_hub_download",
+        Mock(side_effect=huggingface_hub.errors.EntryNotFoundError("404")),
+    )
+    with pytest.raises(amsa.AmsaError, match="has no absent.safetensors, and pickled weights"):
+        load_image_tower(CLIP_BACKBONE, model_config)

@@ -1,7 +1,6 @@
 """A user's own labels: CSV, Excel and COCO JSON, as people and tools save them."""
 
 import json
-import os
 import shutil
 import unicodedata
 import zipfile
@@ -18,7 +17,6 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.inference import predict as predict_module
-from amsa_lib.utils.files import FileCache, evict_entries
 from amsa_lib.utils.image import read_image
 from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.style import render_figure
@@ -135,6 +133,7 @@ def test_coco_export_goes_from_file_to_report_to_explorer(table, tmp_path, capsy
         ["predict", run, image, "--box", "0", "0", "200", "300", "--explore", "--out", str(tmp_path / "out")]
     )
     output, predictions = capsys.readouterr().out, pd.read_csv(tmp_path / "out/predictions.csv")
+    assert Image.open(tmp_path / "runs/first/samples.jpg").width > 900
     assert "already holds this run" in output and "excité" in output and "the mean" not in output
     assert predictions["glad"].notna().all() and predictions[VAD].isna().all(axis=None)
     assert '"categories":["focused","glad"' in next(tmp_path.glob("out/*.html")).read_text("utf-8")
@@ -162,11 +161,7 @@ def test_unused_columns_and_missing_images_are_named(table, tmp_path, capsys):
     table.loc[0, "filename"], table.loc[5, "filename"] = "été.jpg", "lost.jpg"
     annotations = read_csv(table.assign(notes="fine"), tmp_path)
     output = capsys.readouterr().out
-    assert (
-        annotations["has_image"][0]
-        and "lost.jpg" in output
-        and "Unused columns of labels.csv: notes" in output
-    )
+    assert annotations["has_image"][0] and "lost.jpg" in output and "yes or no: notes." in output
     assert get_categories(amsa.read_annotations(tmp_path, ["glad"])) == ["glad"]
 
 
@@ -174,7 +169,7 @@ def test_split_files_are_joined_and_a_nested_stray_is_ignored(table, tmp_path, c
     (tmp_path / "old").mkdir()
     table[:3].to_csv(tmp_path / "old/train.csv", index=False)
     expected = read_csv(table, tmp_path)
-    assert len(expected) == len(table) and "labels.csv, and ignoring 1" in capsys.readouterr().out
+    assert len(expected) == len(table) and "Reading labels.csv, and so not" in capsys.readouterr().out
     (tmp_path / "labels.csv").unlink()
     for split, rows in table.groupby("split"):
         rows.drop(columns="split").to_csv(tmp_path / f"{split.replace('val', 'validation')}.csv", index=False)
@@ -193,42 +188,25 @@ def test_interrupted_prediction_keeps_old_results_and_resumes(tiny_run, astronau
     (tmp_path / "images").mkdir()
     for size in (64, 65, 66):
         astronaut[0].resize((size, size)).save(tmp_path / f"images/{size}.png")
-    sizes, predict_images = [], predict_module.predict_images
+    sizes, predict_image = [], predict_module.predict_image
 
-    def predict_or_interrupt(model, images, boxes, branches):
-        sizes.extend(image.width for image in images)
-        if images and len(sizes) == 6:
+    def predict_or_interrupt(model, image, boxes, branches):
+        sizes.append(image.width)
+        if len(sizes) == 6:
             raise KeyboardInterrupt
-        return predict_images(model, images, [] if 66 in sizes[-1:] else (0, 0, 60, 60), branches)
+        return predict_image(model, image, [] if image.width == 66 else (0, 0, 60, 60), branches)
 
-    monkeypatch.setattr(predict_module, "predict_images", predict_or_interrupt)
-    command = [
-        "predict",
-        str(tiny_run),
-        str(tmp_path / "images"),
-        "--out",
-        str(tmp_path / "out"),
-        "--overwrite",
-    ]
-    main(command)
+    monkeypatch.setattr(predict_module, "predict_image", predict_or_interrupt)
+    command = ["predict", str(tiny_run), str(tmp_path / "images"), f"--out={tmp_path / 'out'}", "--overwrite"]
+    main([*command, "--explore"])
     expected = (tmp_path / "out/predictions.csv").read_bytes()
     with pytest.raises(SystemExit, match="Interrupted"):
         main(command)
-    assert (tmp_path / "out/predictions.csv").read_bytes() == expected
+    assert (tmp_path / "out/predictions.csv").read_bytes() == expected and list(tmp_path.glob("out/*.html"))
+    (tmp_path / "out/notes.html").touch()
     main(command)
     assert sizes[6:] == [66] and (tmp_path / "out/predictions.csv").read_bytes() == expected
-    assert len(list((tmp_path / "out").iterdir())) == 4
-
-
-def test_cache_evicts_the_least_recently_used_entries(tmp_path, monkeypatch):
-    monkeypatch.setenv("AMSA_CACHE", str(tmp_path))
-    monkeypatch.setenv("AMSA_CACHE_GB", "2.5e-6")
-    cache = FileCache("crops")
-    for age, key in enumerate(["new", "older", "oldest"]):
-        cache.set(key, bytes(1000))
-        os.utime(cache.directory / key, (1e9 - age, 1e9 - age))
-    evict_entries()
-    assert [key in cache for key in ("new", "older", "oldest")] == [True, True, False]
+    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".csv", ".html", *[".jpg"] * 3]
 
 
 def test_unsupported_zip_compression_is_named(tmp_path):

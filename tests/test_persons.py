@@ -3,19 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-import transformers
 from PIL import Image
-from torchvision.transforms.functional import to_tensor
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.detection import detr
 from amsa_lib.detection.faces import locate_faces
 from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import select_persons
 from amsa_lib.ops.boxes import box_intersection, box_iom
-from amsa_lib.utils.hub import translate_hub_errors
 from amsa_lib.visualization import annotation
 
 LEFT_FACE, RIGHT_FACE = (130, 110, 170, 160, 0.999), (330, 110, 370, 160, 0.999)
@@ -50,22 +45,8 @@ def test_a_face_is_assigned_to_one_person(astronaut):
     owner_first = np.array([(120, 50, 330, 400), (0, 0, 512, 512)], float)
     one_person = boxes[1:].clip(max=512)
     cases = [boxes[:1], np.empty((0, 4)), owner_first, one_person]
-    faces = locate_faces([image] * len(cases), cases)
+    faces = [locate_faces(image, case) for case in cases]
     assert [np.isfinite(x[:, 0]).tolist() for x in faces] == [[True], [], [True, False], [True, True]]
-    for case, face_boxes in zip(cases, faces, strict=True):  # sharing a batch changes nothing
-        np.testing.assert_allclose(locate_faces([image], [case])[0], face_boxes, atol=1e-3)
-
-
-@pytest.mark.parametrize("size", [(256, 256), (333, 170)])
-@torch.no_grad()
-def test_detr_matches_transformers(astronaut, size):
-    with translate_hub_errors(detr.MODEL_NAME):
-        reference = transformers.DetrForObjectDetection.from_pretrained(detr.MODEL_NAME)
-    image = to_tensor(astronaut[0].resize(size)) * 4 - 2
-    images = torch.stack([image, image.flip(2)])
-    expected, (logits, boxes) = reference(images), detr.load_detr()(images)
-    torch.testing.assert_close(logits, expected.logits, atol=2e-3, rtol=0)
-    torch.testing.assert_close(boxes, expected.pred_boxes, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("person_count", [1, 5, 8, 40])
@@ -108,7 +89,7 @@ def test_unhappy_faces_get_their_labels(predict_outside, name, expected):
     [
         ("group_of_five", 5, [5]),
         ("older_couple", 2, [2]),
-        ("badminton_shout", 1, [0, 1]),
+        ("badminton_shout", 1, [1]),
         ("wedding_cake", 2, [1, 2]),
         ("solvay_1927", 29, range(8)),
     ],

@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import amsa_lib as amsa
+from amsa_lib.detection.mtcnn import load_mtcnn_stage
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.ops import ridge
@@ -82,8 +83,11 @@ def test_result_depends_on_seed_but_not_on_test_split(tiny_annotations, make_con
     assert not have_equal_weights(first, other_seed)
 
 
-def test_global_rng_is_unchanged(tiny_annotations, make_config, astronaut, tmp_path):
+def test_global_rng_is_unchanged(tiny_annotations, make_config, astronaut, tmp_path, monkeypatch):
+    monkeypatch.setenv("AMSA_CACHE", str(tmp_path / "cache"))
+    load_mtcnn_stage.cache_clear()
     state = torch.get_rng_state()
+    amsa.EmotionDataset(tiny_annotations, "val", make_config())  # its threads load MTCNN
     amsa.train(tiny_annotations, make_config(epochs=1), tmp_path)
     amsa.evaluate(model := amsa.load(tmp_path), tiny_annotations)
     amsa.predict(model, *astronaut)
@@ -115,6 +119,8 @@ def test_finished_run_is_loaded_and_never_overwritten(tiny_annotations, make_con
     assert have_equal_weights(amsa.train(tiny_annotations, make_config(), tiny_run), amsa.load(tiny_run))
     with pytest.raises(amsa.AmsaError, match="gamma=2.0, not 1.0"):
         amsa.train(tiny_annotations, make_config(gamma=1), tiny_run)
+    with pytest.raises(amsa.AmsaError, match="epochs=2, not 5.*set initial_weights="):
+        amsa.train(tiny_annotations, make_config(epochs=5), tiny_run)
     with pytest.raises(amsa.AmsaError, match="other data"):
         amsa.train(tiny_annotations[1:], make_config(), tiny_run)
     assert (tiny_run / "model.safetensors").stat().st_mtime_ns == modification_time
@@ -155,9 +161,10 @@ def test_initial_weights_are_copied_and_stored(tiny_annotations, make_config, tm
 
 
 def test_tensorboard_log_matches_history(tiny_annotations, make_config, tmp_path):
-    model = amsa.train(tiny_annotations, make_config("frozen"), tmp_path, log_with="tensorboard")
+    for _ in range(2):  # the finished run logs nothing
+        model = amsa.train(tiny_annotations, make_config("frozen"), tmp_path, log_with="tensorboard")
     events = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("val_map")
-    assert {e.step: e.value for e in events} == pytest.approx(
+    assert len(events) == 2 and {e.step: e.value for e in events} == pytest.approx(
         {r["epoch"]: r["val_map"] for r in model.record.history}
     )
 

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from amsa_lib.constants import BOX
 from amsa_lib.course.checks import Answer, IncorrectAnswerError, assert_result
 from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.features import compute_features
 from amsa_lib.explain.attention import AttentionWeights
 from amsa_lib.explain.gradcam import compute_raw_cams, grad_cam, list_methods
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.cbam import ChannelAttention, SpatialAttention
 from amsa_lib.practice import load_causes
-from amsa_lib.training.initialization import compute_features
 from amsa_lib.utils.device import evaluation_mode
 from amsa_lib.utils.logging import show_progress
 from amsa_lib.visualization.drawing import make_grid, overlay_heat_map, resize_to_fit

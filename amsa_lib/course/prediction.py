@@ -13,8 +13,7 @@ from amsa_lib.constants import BOX, BRANCHES, CATEGORIES, FACE_BOX, VAD
 from amsa_lib.course.checks import Answer, assert_result
 from amsa_lib.inference.predict import predict
 from amsa_lib.inference.thresholds import select_labels
-from amsa_lib.models.amsa import EmotionModel
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.amsa import EmotionModel, ModelMetadata
 from amsa_lib.ops.boxes import clamp_boxes, expand_to_squares
 from amsa_lib.visualization.drawing import draw_boxes, resize_to_fit
 from amsa_lib.visualization.style import (

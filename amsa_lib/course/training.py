@@ -22,15 +22,14 @@ from amsa_lib.course.attention import share_random_weights
 from amsa_lib.course.checks import IncorrectAnswerError, assert_result, is_close
 from amsa_lib.course.widgets import Blitter, Explorer, create_slider
 from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.features import compute_features
 from amsa_lib.datasets.table import get_categories, select_split
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.heads import AdaptiveHead
 from amsa_lib.ops import metrics
-from amsa_lib.ops.losses import focal_loss, masked_mse_loss
+from amsa_lib.ops.losses import MultiTaskLoss, focal_loss, masked_mse_loss
 from amsa_lib.training.engine import LossFunction, train_one_epoch
-from amsa_lib.training.initialization import compute_features
-from amsa_lib.training.objective import MultiTaskLoss
 from amsa_lib.training.train import train
 from amsa_lib.utils.device import select_device
 from amsa_lib.visualization.curves import plot_curves

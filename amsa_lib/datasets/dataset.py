@@ -1,29 +1,33 @@
 """The PyTorch dataset, its loaders, and augmentation."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import batched
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from amsa_lib.config import Config
-from amsa_lib.constants import VAD
+from amsa_lib.constants import BRANCHES, VAD
 from amsa_lib.datasets.preprocessing import Index, preprocess_annotations
 from amsa_lib.datasets.table import get_categories, select_split
-from amsa_lib.errors import AmsaError
-from amsa_lib.utils.device import apply_to_unique
+from amsa_lib.errors import AmsaError, check_choice
+from amsa_lib.utils.device import apply_to_unique, evaluation_mode, get_device, translate_memory_errors
+from amsa_lib.utils.logging import show_progress
 
-type Batch = dict[str, Any]
+EVAL_BATCH_SIZE = 16
+INPUT_KEYS, TARGET_KEYS = [*BRANCHES, "has_face"], ["labels", "vad", "index"]
+
+type Batch = dict[str, Tensor]
 
 JITTER = 0.4
 LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in grayscale
 
 
-class EmotionDataset(Dataset[dict[str, Tensor]]):
+class EmotionDataset(Dataset[Batch]):
     """One sample per person. Faces are detected and crops are cached when the dataset is created.
 
     A sample is a dict of tensors:
@@ -32,6 +36,8 @@ class EmotionDataset(Dataset[dict[str, Tensor]]):
         has_face: A bool.
         labels: (K,), 0.0 or 1.0 for each of `categories`.
         vad: (3,), NaN where there is no rating.
+        index: The sample's position in `annotations`.
+        And each column that `config.extra_inputs` names, as float32.
 
     As with TensorDataset, a list of indices returns a whole batch.
 
@@ -55,19 +61,20 @@ class EmotionDataset(Dataset[dict[str, Tensor]]):
         self.has_face = torch.tensor([crop is not None for crop in self.crops["face"].entries])
         self.labels = torch.tensor(self.annotations[self.categories].to_numpy("float32")).contiguous()
         self.vad = torch.tensor(self.annotations[VAD].to_numpy("float32")).contiguous()
+        self.tensors = {"has_face": self.has_face, "labels": self.labels, "vad": self.vad}
+        self.tensors["index"] = torch.arange(len(self))
+        for name in config.extra_inputs:
+            check_choice("column in extra_inputs", name, list(annotations))
+            self.tensors[name] = torch.tensor(np.stack(self.annotations[name].tolist()), dtype=torch.float32)
 
     def __len__(self) -> int:
         return len(self.annotations)
 
-    def __getitem__(self, index: Index) -> dict[str, Tensor]:
+    def __getitem__(self, index: Index) -> Batch:
         images = {branch: crops[index] for branch, crops in self.crops.items()}
         if self.transform:
             images = {branch: self.transform(x) if x.numel() else x for branch, x in images.items()}
-        return images | {
-            "has_face": self.has_face[index],
-            "labels": self.labels[index],
-            "vad": self.vad[index],
-        }
+        return images | {name: tensor[index] for name, tensor in self.tensors.items()}
 
 
 class GroupedBatchSampler(Sampler[list[int]]):
@@ -85,9 +92,8 @@ class GroupedBatchSampler(Sampler[list[int]]):
         self, group_ids: np.ndarray, batch_size: int, seed: int, rank: int = 0, world_size: int = 1
     ) -> None:
         self.group_ids, self.seed, self.rank, self.world_size = group_ids, seed, rank, world_size
-        sample_count = len(group_ids)
-        self.batch_count = max(min(math.ceil(sample_count / batch_size), sample_count // 2), 1)
-        if sample_count // self.batch_count < 2 * world_size:  # batch norm needs two samples
+        self.batch_count = count_batches(len(group_ids), batch_size)
+        if len(group_ids) // self.batch_count < 2 * world_size:  # batch norm needs two samples
             raise AmsaError(f"{batch_size=} gives fewer than two samples to each of {world_size} processes.")
         self.set_epoch(1)
 
@@ -105,6 +111,10 @@ class GroupedBatchSampler(Sampler[list[int]]):
             yield np.array_split(batch, self.world_size)[self.rank].tolist()
 
 
+def count_batches(sample_count: int, batch_size: int) -> int:
+    return max(min(math.ceil(sample_count / batch_size), sample_count // 2), 1)
+
+
 def build_loader(dataset: Dataset[Batch], batches: Sampler[list[int]] | list[list[int]]) -> DataLoader[Batch]:
     """Index `dataset` with each list in `batches`. This avoids the copy that collating samples would make."""
     # batch_size=None passes each list to the dataset as one index.
@@ -112,17 +122,31 @@ def build_loader(dataset: Dataset[Batch], batches: Sampler[list[int]] | list[lis
     return DataLoader(dataset, sampler=batches, batch_size=None, generator=torch.Generator())
 
 
-def split_into_batches(indices: Sequence[int], batch_size: int) -> list[list[int]]:
-    return [list(indices[start : start + batch_size]) for start in range(0, len(indices), batch_size)]
+def split_into_batches(indices: Iterable[int], batch_size: int = EVAL_BATCH_SIZE) -> list[list[int]]:
+    return list(map(list, batched(indices, batch_size)))
 
 
-def get_eval_batch_size(device: torch.device) -> int:
-    """On a CPU, larger batches are slower: the allocator maps new pages for each activation above 32 MB."""
-    return 8 if device.type == "cpu" else 128
+def call_model[T](model: Callable[..., T], batch: Batch) -> T:
+    """Call `model(face, body, context, has_face)`. Entries that the package does not know go by keyword."""
+    extra_inputs = {name: x for name, x in batch.items() if name not in INPUT_KEYS + TARGET_KEYS}
+    return model(*(batch[name] for name in INPUT_KEYS), **extra_inputs)
 
 
-def augment_batch(batch: Batch, branches: Collection[str]) -> Batch:
-    """Augment the crops of `branches`. Identical crops stay identical, so the encoder runs once on them."""
+@torch.no_grad()
+def map_batches(
+    function: Callable[[Batch], Sequence[Tensor]], model: nn.Module, loader: Iterable[Batch], description: str
+) -> list[Tensor]:
+    """The inference loop: call `function` on each batch, on the model's device. Concatenate its results."""
+    device, results = get_device(model), []
+    with evaluation_mode(model), translate_memory_errors("set AMSA_DEVICE=cpu"):
+        for batch in show_progress(loader, description, "batch"):
+            results.append([x.cpu() for x in function({name: x.to(device) for name, x in batch.items()})])
+    return [torch.cat(parts) for parts in zip(*results, strict=True)]
+
+
+def augment_batch(batch: Batch) -> Batch:
+    """Augment the crops, but not cached features. People of one image keep a common context crop."""
+    branches = [branch for branch in BRANCHES if batch[branch].ndim == 4 and batch[branch].numel()]
     return batch | {branch: apply_to_unique(augment_images, batch[branch]) for branch in branches}
 
 

@@ -1,123 +1,133 @@
-"""The feature cache: a frozen encoder runs once on each crop, and its output is stored on disk."""
+"""Run an encoder once for each distinct crop. A frozen encoder's features are also cached on disk."""
 
 import copy
-from typing import TypeGuard
+from collections.abc import Collection, Iterable
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch.utils.data import StackDataset
 
-from amsa_lib.datasets.dataset import Batch, EmotionDataset, get_eval_batch_size, split_into_batches
-from amsa_lib.datasets.preprocessing import CropArray, Index
+from amsa_lib.datasets.dataset import (
+    Batch,
+    EmotionDataset,
+    build_loader,
+    call_model,
+    map_batches,
+    split_into_batches,
+)
+from amsa_lib.datasets.preprocessing import CropArray
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.models.heads import Features
-from amsa_lib.utils.device import (
-    autocast,
-    get_device,
-    hash_weights,
-    is_patched,
-    is_trainable,
-    select_mixed_precision,
-)
+from amsa_lib.utils.device import apply_to_unique, hash_tensors, is_patched
 from amsa_lib.utils.files import FileCache, hash_values
-from amsa_lib.utils.logging import show_progress
 
 CACHE_VERSION = 1
 
 
-class FeatureDataset(Dataset[Batch]):
-    """Adds "features", a dict by branch, to each sample of `dataset`, and omits those branches' crops."""
+class CachedModel(nn.Module):
+    """Computes what `model` does, but accepts cached features (N, D) in place of a branch's crops.
 
-    def __init__(self, dataset: EmotionDataset, features: Features) -> None:
-        self.dataset, self.features = copy.copy(dataset), features
-        self.dataset.crops = dataset.crops | dict.fromkeys(features, CropArray([None] * len(dataset), 0))
+    Missing faces and repeated crops are not encoded. A custom or hooked module always gets the whole batch.
 
-    def __len__(self) -> int:
-        return len(self.dataset)
+    Args:
+        model: Any module with AMSA's `forward`.
+        branches: The branches to use, if `has_standard_forward(model)`. By default, all.
+    """
 
-    def __getitem__(self, index: Index) -> Batch:
-        return self.dataset[index] | {"features": {branch: x[index] for branch, x in self.features.items()}}
-
-
-class CachedFeatureModel(nn.Module):
-    """Wraps `model` for a FeatureDataset: only the encoders without cached `features` run."""
-
-    def __init__(self, model: AMSA) -> None:
+    def __init__(self, model: nn.Module, branches: Collection[str] | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model: Any = model
+        self.branches, self.is_standard = branches, has_standard_forward(model)
+        self.plain_branches = list_plain_branches(model)
 
-    def forward(
-        self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor, features: Features
-    ) -> tuple[Tensor, Tensor]:
-        return self.model.forward_head(self.forward_features(face, body, context, features), has_face)
+    def forward(self, *inputs: Tensor, **extra_inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.is_standard:
+            return self.model(*inputs, **extra_inputs)
+        return self.model.forward_subset(self.forward_features(*inputs, **extra_inputs), inputs[-1])
 
-    def forward_features(self, face: Tensor, body: Tensor, context: Tensor, features: Features) -> Features:
-        images = {"face": face, "body": body, "context": context}
-        return {
-            branch: features[branch] if branch in features else encoder(images[branch])
-            for branch, encoder in self.model.encoders.items()
-        }
-
-
-def wrap_model(model: nn.Module) -> nn.Module:
-    """Return the module that takes the batches of `wrap_dataset`, which may be `model`."""
-    if has_standard_forward(model):
-        return CachedFeatureModel(model)
-    return model
-
-
-def wrap_dataset(model: nn.Module, dataset: EmotionDataset) -> EmotionDataset | FeatureDataset:
-    """Replace crops by cached features, for each frozen encoder of `model`."""
-    if has_standard_forward(model):
-        return FeatureDataset(dataset, extract_frozen_features(model, dataset))
-    return dataset
+    def forward_features(
+        self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor, **extra_inputs: Tensor
+    ) -> Features:
+        if not self.is_standard:
+            return self.model.forward_features(face, body, context, **extra_inputs)
+        inputs, features = {"face": face, "body": body, "context": context}, {}
+        for branch in self.branches or self.model.encoders:
+            x, encoder = inputs[branch], self.model.encoders[branch]
+            if x.ndim == 2:
+                features[branch] = x
+            elif branch not in self.plain_branches:
+                features[branch] = encoder(x)
+            else:
+                features[branch] = torch.zeros(len(x), encoder.feature_size, device=x.device)
+                if (is_present := has_face | (branch != "face")).any():
+                    features[branch][is_present] = apply_to_unique(encoder, x[is_present]).float()
+        return features | extra_inputs
 
 
 def has_standard_forward(model: nn.Module) -> TypeGuard[AMSA]:
     """Whether `model` is an AMSA whose `forward` and `forward_features` are unchanged, so can be bypassed."""
-    if not isinstance(model, AMSA):
-        return False
-    overrides = (
-        getattr(type(model), name) is not getattr(AMSA, name) for name in ("forward", "forward_features")
-    )
-    return not (any(overrides) or is_patched(model) or "forward_features" in vars(model))
+    functions = [
+        getattr(getattr(model, name, None), "__func__", None) for name in ("forward", "forward_features")
+    ]
+    return functions == [AMSA.forward, AMSA.forward_features] and not is_patched(model)
 
 
-def extract_frozen_features(model: AMSA, dataset: EmotionDataset) -> Features:
-    frozen = {name: e for name, e in model.encoders.items() if is_cacheable(e)}
-    hashes = {encoder: hash_encoder(encoder) for encoder in set(frozen.values())}
-    return {name: extract_features(e, hashes[e], dataset.crops[name], name) for name, e in frozen.items()}
+def list_plain_branches(model: nn.Module) -> list[str]:
+    """Return the branches whose features depend only on the crop and the weights."""
+    encoders = model.encoders.items() if has_standard_forward(model) else []
+    return [name for name, e in encoders if type(e) is Encoder and not any(map(is_patched, e.modules()))]
 
 
-def is_cacheable(encoder: nn.Module) -> bool:
-    return (
-        type(encoder) is Encoder and not is_trainable(encoder) and not any(map(is_patched, encoder.modules()))
-    )
+def attach_cached_features(model: Any, dataset: EmotionDataset) -> EmotionDataset:
+    """Return a copy of `dataset` for CachedModel, with features in place of each frozen encoder's crops."""
+    dataset, hashes = copy.copy(dataset), dict[Encoder, str]()
+    for branch in [] if dataset.transform else list_plain_branches(model):
+        encoder = model.encoders[branch]
+        if not any(parameter.requires_grad for parameter in encoder.parameters()):
+            hashes[encoder] = hashes.get(encoder) or hash_encoder(encoder)  # branches may share an encoder
+            features: Any = extract_features(encoder, hashes[encoder], dataset.crops[branch], branch)
+            dataset.crops = dataset.crops | {branch: features}
+    return dataset
 
 
 def hash_encoder(encoder: Encoder) -> str:
-    return hash_values(repr(encoder), hash_weights(encoder), encoder.mean.tolist(), encoder.std.tolist())
+    weights_hash = hash_tensors(encoder.state_dict().values())
+    return hash_values(repr(encoder), weights_hash, encoder.mean.tolist(), encoder.std.tolist())
 
 
-@torch.no_grad()
 def extract_features(encoder: Encoder, encoder_hash: str, crops: CropArray, branch: str) -> Tensor:
     """Return the features (N, D) of `crops`, with zeros for a missing face. Cache misses are computed."""
-    device, features = get_device(encoder), torch.zeros(len(crops), encoder.feature_size)
-    mixed_precision = select_mixed_precision() if encoder.is_clip else "no"  # CLIP costs ten times a ResNet
-    cache = FileCache(f"features/{hash_values(CACHE_VERSION, encoder_hash, mixed_precision)}")
-
+    cache = FileCache(f"features/{hash_values(CACHE_VERSION, encoder_hash, 'no')}")
+    features = torch.zeros(len(crops), encoder.feature_size)
     keys = {index: crop.key for index, crop in enumerate(crops.entries) if crop}
     rows, misses = features.numpy(), dict[str, list[int]]()
     for index, key in keys.items():
         if not cache.read_into(key, rows[index]):
             misses.setdefault(key, []).append(index)
 
-    batches = split_into_batches([indices[0] for indices in misses.values()], get_eval_batch_size(device))
-    for batch in show_progress(batches, f"Encoding {branch} crops", "batch"):
-        with autocast(device, mixed_precision):
-            outputs = encoder(crops[batch].to(device)).float().cpu().numpy()
-        for index, output in zip(batch, outputs, strict=True):
+    def encode_batch(batch: Batch) -> list[Tensor]:
+        for index, output in zip(batch["index"].tolist(), encoder(batch["crops"]).cpu().numpy(), strict=True):
             rows[misses[keys[index]]] = output
             cache.set(keys[index], output.tobytes())
+        return []
+
+    dataset = StackDataset(crops=crops, index=torch.arange(len(crops)))  # type: ignore[arg-type]
+    loader = build_loader(dataset, split_into_batches(indices[0] for indices in misses.values()))
+    map_batches(encode_batch, encoder, loader, f"Encoding {branch} crops")
     return features
+
+
+def compute_features(model: AMSA, dataset: EmotionDataset, indices: Iterable[int]) -> Features:
+    """Return the result of `model.forward_features` for the samples `indices`, on the CPU."""
+    loader = build_loader(attach_cached_features(model, dataset), split_into_batches(indices))
+    cached_model, names = CachedModel(model), list[str]()
+
+    def encode_batch(batch: Batch) -> list[Tensor]:
+        features = call_model(cached_model.forward_features, batch)
+        names[:] = features
+        return list(features.values())
+
+    outputs = map_batches(encode_batch, model, loader, "Encoding")
+    return dict(zip(names, outputs, strict=True))

@@ -1,15 +1,35 @@
 """The annotation table: its columns, its categories, and splits without leaks."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
+from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX, SPLITS, VAD
+from amsa_lib.datasets.duplicates import (
+    COPY_DISTANCE,
+    find_copies,
+    group_near_duplicates,
+    hash_pixels,
+    identify_images,
+)
 from amsa_lib.errors import AmsaError, check_choice
-from amsa_lib.utils.files import hash_file, hash_values, stat_file
+from amsa_lib.utils.files import hash_values
 
 FILE_COLUMNS = ["has_image", "path", "upright", "dataset", "is_leaked"]
+PARTIAL_EMOTIC = "a partial copy of EMOTIC"
+RESERVED_NAMES = [
+    *("split", "filename", *BOX, *VAD, "age", "gender", *FILE_COLUMNS, *FACE_BOX),
+    *("index", "labels", "person", "has_face", "detection_score", "file", "seconds", "source", "image_hash"),
+]
+
+
+def get_name_key(name: str) -> str:
+    """Names with one key are the same column or category: case and inner separators do not count."""
+    return re.sub(r"(?<=\w)[\s_-]+", "", unicodedata.normalize("NFC", name).lower())
 
 
 def list_label_columns(categories: Sequence[str] = CATEGORIES) -> list[str]:
@@ -30,44 +50,47 @@ def get_categories(annotations: pd.DataFrame) -> list[str]:
     return categories
 
 
-def hash_images(annotations: pd.DataFrame) -> pd.Series:
-    """Return the content hash of each row's image file."""
-    paths = annotations["path"].tolist()
-    hashes = {path: hash_file(path) for path in set(paths)}
-    return pd.Series([hashes[path] for path in paths], annotations.index, dtype=object)
+def hash_dataset(annotations: pd.DataFrame, extra_columns: Sequence[str] = ()) -> str:
+    """Hash the train and val rows' images, boxes and labels, independently of row order and file names."""
+    rows, categories = select_training_rows(annotations), get_categories(annotations)
+    values = np.nan_to_num(rows[[*BOX, "upright", *categories, *VAD]].to_numpy(float)).tolist()
+    extras = ([np.asarray(x).tolist() for x in rows[name]] for name in extra_columns if name in rows)
+    return hash_values(
+        categories, sorted(zip(rows["split"], hash_pixels(rows), values, *extras, strict=True))
+    )
 
 
-def hash_dataset(annotations: pd.DataFrame) -> str:
-    """Hash the splits, image contents, boxes and labels, independently of row order and file names."""
-    categories = get_categories(annotations)
-    values = annotations[[*BOX, "upright", *categories, *VAD]].to_numpy(float)
-    rows = zip(annotations["split"], hash_images(annotations), np.nan_to_num(values).tolist(), strict=True)
-    return hash_values(categories, sorted(rows))
+def find_leaks(annotations: pd.DataFrame, split: str, known_ids: Collection[str] = ()) -> np.ndarray:
+    """Return a mask of the rows of `split` whose image is a copy of an earlier split's, or of `known_ids`.
 
-
-def find_leaks(annotations: pd.DataFrame) -> np.ndarray:
-    """Return a mask of the rows whose image, by content, is also in an earlier split (train, val, test)."""
-    has_image = annotations["has_image"].to_numpy(bool)
-    rows = annotations.loc[has_image, ["split", "path"]].reset_index(drop=True)
-    rank = rows["split"].map({split: index for index, split in enumerate(SPLITS)}).astype(float)
-    # Identical files have equal sizes, so only files whose size occurs in several splits are hashed.
-    sizes = rows["path"].map({path: (stat_file(path) or [-1])[0] for path in set(rows["path"].tolist())})
-    is_candidate = rank.groupby(sizes).transform("nunique") > 1
-    first_rank = rank[is_candidate].groupby(hash_images(rows[is_candidate])).transform("min")
-    is_leaked = np.zeros(len(annotations), dtype=bool)
-    is_leaked[has_image] = rank > first_rank.reindex(rank.index)
+    EMOTIC's test split loses only identical files, so that its scores stay comparable with published ones.
+    """
+    has_image, is_leaked = annotations["has_image"].to_numpy(bool), np.zeros(len(annotations), bool)
+    is_earlier = has_image & annotations["split"].isin(SPLITS[: SPLITS.index(split)]).to_numpy()
+    is_candidate = has_image & (annotations["split"] == split).to_numpy()
+    if is_candidate.any() and (known_ids or is_earlier.any()):
+        others, rows = (
+            frozenset([*known_ids, *identify_images(annotations[is_earlier])]),
+            annotations[is_candidate],
+        )
+        is_exempt = split == "test" and is_emotic(rows)
+        is_leaked[is_candidate] = find_copies(
+            tuple(identify_images(rows)), others, None if is_exempt else COPY_DISTANCE
+        )
     return is_leaked
 
 
-def select_split(
-    annotations: pd.DataFrame, split: str, excluded_hashes: Collection[str] = ()
-) -> pd.DataFrame:
+def is_emotic(annotations: pd.DataFrame) -> bool:
+    return annotations["dataset"].iloc[0].startswith(("EMOTIC", PARTIAL_EMOTIC))
+
+
+def select_split(annotations: pd.DataFrame, split: str, excluded_ids: Collection[str] = ()) -> pd.DataFrame:
     """Return the rows of one split that have an image, without leaks from an earlier split.
 
     Args:
         annotations: A table from `read_annotations`, whole or filtered.
         split: "train", "val" or "test".
-        excluded_hashes: Content hashes of further images to exclude.
+        excluded_ids: The ids of further images to exclude, from `identify_images`.
     """
     check_choice("split", split, SPLITS)
     get_categories(annotations)  # validates the columns
@@ -78,14 +101,32 @@ def select_split(
     elif not mask.any():
         reason = "none of its images was found. Put the images in the directory that holds the annotations"
     else:
-        if split != "train":
-            mask = mask & ~find_leaks(annotations)
+        mask = mask & ~find_leaks(annotations, split, excluded_ids)
         if not set(SPLITS[: SPLITS.index(split)]) <= set(annotations["split"].unique()):
             # An earlier split was filtered out, so use the leaks that were found in the whole table.
             mask = mask & ~np.asarray(annotations.get("is_leaked", False), bool)
-        rows = annotations[mask]
-        rows = rows[~hash_images(rows).isin(excluded_hashes)] if excluded_hashes else rows
-        if len(rows):
-            return rows
+        if mask.any():
+            return annotations[mask]
         reason = "all of its images were also used for training or validation"
     raise AmsaError(f"The {split} split is empty: {reason}.")
+
+
+def select_training_rows(annotations: pd.DataFrame, excluded_ids: Collection[str] = ()) -> pd.DataFrame:
+    """Return the usable train rows, and the usable val rows whose image is not among `excluded_ids`."""
+    return pd.concat([select_split(annotations, "train"), select_split(annotations, "val", excluded_ids)])
+
+
+def split_images(annotations: pd.DataFrame, fractions: dict[str, float]) -> pd.Series:
+    """Return a split for each row. Near-duplicates stay together, in the order of a hash of their names.
+
+    So neither the row order nor re-saving a file changes it. A very large group comes first.
+    """
+    images = annotations[annotations["has_image"]].drop_duplicates("path").set_index("path", drop=False)
+    keys = images["path"].map(lambda path: hash_values(Path(path).stem.lower())) + images["filename"]
+    groups = keys.groupby(group_near_duplicates(identify_images(images).tolist()))
+    sizes = groups.transform("size").astype(float) / max(len(images), 1)
+    keys = np.where(sizes > min(fractions.values()), "", "~") + groups.transform("min")
+    positions = (keys.rank() - 0.5) / max(len(images), 1)  # of each group's middle, from 0 to 1
+    splits = np.array(list(fractions))[np.searchsorted(np.cumsum(list(fractions.values()))[:-1], positions)]
+    by_path = dict(zip(images.index, splits.tolist(), strict=True))
+    return annotations["path"].map(lambda path: by_path.get(path, "train"))

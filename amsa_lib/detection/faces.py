@@ -1,7 +1,7 @@
 """Face detection: the face of the person in a body box, and all the faces of a scene."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, islice
+from collections.abc import Iterable, Iterator
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +24,6 @@ class Face(NamedTuple):
     landmarks: np.ndarray  # (5, 2): eyes, nose and mouth corners
 
 
-type Detection = tuple[list[Face], tuple[int, int]]  # the faces in an image, and its size
-
-
 def find_faces(crops: Iterable[ImageSource]) -> list[Face | None]:
     """Detect each person's face with MTCNN.
 
@@ -41,7 +38,7 @@ def find_faces(crops: Iterable[ImageSource]) -> list[Face | None]:
 
 def detect_faces(
     images: Iterable[Image.Image], limits: SearchLimits = BODY_LIMITS, max_size: int = MAX_SEARCH_SIZE
-) -> Iterator[Detection]:
+) -> Iterator[tuple[list[Face], tuple[int, int]]]:
     """Yield the faces in each image, in its own pixels, and its size."""
     for batch in batched(((limit_size(image, max_size), image.size) for image in images), BATCH_SIZE):
         detections = run_cascade([image for image, _ in batch], limits)["O-Net"]
@@ -74,26 +71,16 @@ def select_face(faces: list[Face], size: tuple[int, int]) -> Face | None:
     return max(faces, key=lambda face: score_face(face, size), default=None)
 
 
-def locate_faces(images: Sequence[Image.Image], boxes_per_image: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return, for each image, the face box (N, 4) of each body box, or NaN. The images share batches."""
-    detections = detect_faces(
-        image.crop(box)
-        for image, boxes in zip(images, boxes_per_image, strict=True)
-        for box in round_outward(boxes).tolist()
-    )
-    return [assign_faces(boxes, islice(detections, len(boxes))) for boxes in boxes_per_image]
+def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+    """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people.
 
-
-def assign_faces(boxes: np.ndarray, detections: Iterable[Detection]) -> np.ndarray:
-    """Choose a face for each body box in one image, from `detections` in its crop. No face has two people.
-
-    Pairs of a body and a face are matched greedily, by decreasing ownership. A body that is left without a
+    Pairs of a body and a face are matched greedily, by decreasing score. A body that is left without a
     face shares that of a nearly identical box, as both then describe one person.
     """
     crop_boxes = round_outward(boxes)
     pairs = [
         (score_face(face, size), index, face.box + np.tile(crop_boxes[index, :2], 2))
-        for index, (faces, size) in enumerate(detections)
+        for index, (faces, size) in enumerate(detect_faces(map(image.crop, crop_boxes.tolist())))
         for face in faces
     ]
     pairs.sort(key=lambda pair: -pair[0])

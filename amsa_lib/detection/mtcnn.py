@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 
 from amsa_lib.ops.boxes import apply_offsets, box_iom, cells_to_boxes, clamp_boxes, expand_to_squares, nms
-from amsa_lib.utils.device import get_device, select_device
 
 WINDOW_SIZE = 12  # P-Net's receptive field, in pixels
 SCALE_FACTOR = 0.709  # each level has half the area of the previous one
@@ -119,22 +118,21 @@ def run_network(stage: str, pixels: np.ndarray) -> list[np.ndarray]:
     """Return the raw outputs of "P-Net", "R-Net" or "O-Net" for uint8 `pixels` (N, H, W, 3)."""
     if len(pixels) == 0:  # the networks do not accept an empty batch
         return [output[:0] for output in run_network(stage, np.zeros((1, *pixels.shape[1:]), np.uint8))]
-    network = load_mtcnn_stage(stage)
     inputs = torch.from_numpy((pixels - np.float32(127.5)) / 128).permute(0, 3, 1, 2)
-    return [output.cpu().numpy() for output in network(inputs.to(get_device(network)))]
+    return [output.numpy() for output in load_mtcnn_stage(stage)(inputs)]
 
 
 @cache
 def load_mtcnn_stage(stage: str) -> torch.nn.Module:
+    """The networks stay on the CPU: they are tiny, and a GPU would plan its kernels for each input shape."""
     from facenet_pytorch import ONet, PNet, RNet
 
-    with torch.random.fork_rng([]):  # weight initialization must not advance the caller's RNG
+    with torch.device("meta"):  # skip the random initialization
         network = {"P-Net": PNet, "R-Net": RNet, "O-Net": ONet}[stage](pretrained=False)
     # The weight files predate PyTorch's safe loader. They are trusted like the library's own code.
     with (files("facenet_pytorch") / "data" / f"{type(network).__name__.lower()}.pt").open("rb") as file:
-        network.load_state_dict(torch.load(file, weights_only=False))
-    device = "cuda" if select_device().type == "cuda" else "cpu"  # MPS recompiles for each input shape
-    return network.eval().to(device, memory_format=torch.channels_last)
+        network.load_state_dict(torch.load(file, weights_only=False), assign=True)
+    return network.eval().to(memory_format=torch.channels_last)
 
 
 class Detections(NamedTuple):

@@ -4,15 +4,28 @@ DETR alone gives some people two boxes, and gives people who touch one box. A pe
 so faces resolve both.
 """
 
-import numpy as np
-from PIL import Image
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
-from amsa_lib.detection.detr import run_detr
+import numpy as np
+import torch
+from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torchvision.ops import box_convert
+from torchvision.transforms.functional import normalize, to_tensor
+
 from amsa_lib.detection.faces import compute_assignment_scores, detect_scene_faces
 from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.ops.boxes import box_area, box_intersection, box_iou, clamp_boxes
-from amsa_lib.utils.device import map_in_threads
+from amsa_lib.utils.device import evaluation_mode, select_device
+from amsa_lib.utils.hub import translate_hub_errors
+from amsa_lib.utils.image import resize_image
 
+DETR_NAME = "facebook/detr-resnet-50"
+PERSON_CLASS = 1  # in COCO
+INPUT_AREA, MAX_INPUT_SIDE = 640 * 480, 1600  # every image is resized to about this many pixels
+MIN_SCORE = 0.2
 SCORE_THRESHOLD = 0.8  # a box with a lower score is kept only if a face confirms it
 FACE_THRESHOLD = 0.95
 UNMATCHED_FACE_THRESHOLD = 0.99  # for a face that no box confirms
@@ -25,14 +38,50 @@ BODY_EXTENT = (-1.5, -0.8, 1.5, 3.5)  # an upper body's edges, in face sizes fro
 
 def detect_persons(image: Image.Image) -> Detections:
     """Return the people in an RGB image, from left to right."""
-    return detect_persons_in_batch([image])[0]
+    return select_persons(run_detr(image), detect_scene_faces(image), image.size)
 
 
-def detect_persons_in_batch(images: list[Image.Image]) -> list[Detections]:
-    def confirm_bodies(image: Image.Image, bodies: Detections) -> Detections:
-        return select_persons(bodies, detect_scene_faces(image), image.size) if len(bodies.boxes) else bodies
+@torch.no_grad()
+def run_detr(image: Image.Image) -> Detections:
+    """Return DETR's person boxes, down to MIN_SCORE. There are at most 100."""
+    scale = min((INPUT_AREA / (image.width * image.height)) ** 0.5, MAX_INPUT_SIDE / max(image.size))
+    image_input = resize_image(
+        image, (max(round(image.width * scale), 32), max(round(image.height * scale), 32))
+    )
+    pixels = normalize(to_tensor(image_input), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)[None]
+    detr = load_detr(device := select_device())
+    with evaluation_mode(detr):
+        outputs = detr(pixels.to(device, memory_format=torch.channels_last))
+    scores = outputs.logits[0].softmax(dim=1)[:, PERSON_CLASS].cpu().numpy()
+    relative_boxes = box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy").cpu().numpy().astype(float)
+    boxes = clamp_boxes(relative_boxes * (image.size * 2), image.size).round()
+    is_valid = (scores >= MIN_SCORE) & ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1)
+    return Detections(boxes[is_valid], scores[is_valid])
 
-    return list(map_in_threads(confirm_bodies, list(zip(images, run_detr(images), strict=True))))
+
+@cache
+def load_detr(device: torch.device) -> torch.nn.Module:
+    from transformers import DetrForObjectDetection  # slow to import
+
+    # transformers would print a progress bar, and a report on four unused batch norm counters.
+    with translate_hub_errors(DETR_NAME), silence_transformers():
+        detr = DetrForObjectDetection.from_pretrained(DETR_NAME, use_safetensors=True)
+    return detr.to(device, memory_format=torch.channels_last)  # type: ignore
+
+
+@contextmanager
+def silence_transformers() -> Iterator[None]:
+    from transformers import logging
+
+    verbosity, has_progress_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_progress_bar:
+            logging.enable_progress_bar()
 
 
 def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int]) -> Detections:
@@ -76,11 +125,13 @@ def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
     is_inside = box_intersection(bodies.boxes, face_boxes) >= 0.7 * box_area(face_boxes)
     for index, (box, score) in enumerate(zip(bodies.boxes, bodies.scores, strict=True)):
         size = box[2] - box[0], box[3] - box[1]
-        ownership = compute_assignment_scores(
+        assignment_scores = compute_assignment_scores(
             face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size
         )
-        is_allowed = is_inside[index] & ((ownership >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD))
-        affinity[index, is_allowed] = ownership[is_allowed] + DETECTION_WEIGHT * score
+        is_allowed = is_inside[index] & (
+            (assignment_scores >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD)
+        )
+        affinity[index, is_allowed] = assignment_scores[is_allowed] + DETECTION_WEIGHT * score
 
     matches = {}
     while np.isfinite(affinity).any():

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.table import get_categories, hash_images, select_split
+from amsa_lib.datasets.duplicates import hash_pixels
+from amsa_lib.datasets.table import get_categories, get_name_key, select_split
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.report import Report
 from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
 from amsa_lib.inference.thresholds import fit_decision_rule
-from amsa_lib.models.amsa import EmotionModel, check_model
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.migration import restore_table
+from amsa_lib.models.amsa import EmotionModel, ModelMetadata, check_model
 from amsa_lib.ops.metrics import find_best_constant_labels
-from amsa_lib.training.migration import FORMAT_1_HASH_PREFIX, hash_dataset_format_1
 from amsa_lib.utils.logging import logger
 
 
@@ -33,6 +33,10 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
         split: "train", "val" or "test".
     """
     check_model(model)
+    if (restored := restore_table(people, model.record)) is not None:
+        people = restored
+    spellings = {get_name_key(name): name for name in model.record.categories}
+    people = people.rename(columns={x: spellings.get(get_name_key(x), x) for x in get_categories(people)})
     is_shared = [name in people for name in model.record.categories]
     if not any(is_shared):
         raise AmsaError(
@@ -47,9 +51,14 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
             add_label_rates(record, people), run_inference(model, val_set).logits[:, is_shared], labels
         )
     outputs = run_inference(model, dataset)
-    return build_report(
+    report = build_report(
         people, dataset.annotations, outputs._replace(logits=outputs.logits[:, is_shared]), record
     )
+    unscored = {name: "the table lacks them" for name in model.record.categories if name not in people}
+    unscored |= {
+        name: "the model lacks them" for name in get_categories(people) if name not in record.categories
+    }
+    return replace(report, unscored=unscored)
 
 
 def evaluate_scores(
@@ -123,19 +132,12 @@ def align_values(
 
 
 def select_unseen_rows(annotations: pd.DataFrame, split: str, record: ModelMetadata) -> pd.DataFrame:
-    rows = select_split(annotations, split, record.get_excluded_hashes(split))
+    rows = select_split(annotations, split, record.get_excluded_ids(split))
     candidates = annotations[(annotations["split"] == split) & annotations["has_image"]]
     # The leaks that is_leaked marks were already reported when the table was read.
     if (count := len(candidates) - len(rows) - np.sum(candidates.get("is_leaked", 0))) > 0:
         logger.warning(
             f"Excluded {count:,} {split} people whose image was used in an earlier split or by the model."
-        )
-    is_format_1 = record.dataset_hash.startswith(FORMAT_1_HASH_PREFIX)
-    is_own_data = is_format_1 and record.trained_on == rows["dataset"].iloc[0]
-    if is_own_data and record.dataset_hash != hash_dataset_format_1(annotations):
-        logger.warning(
-            "This run is from 0.1.0 and does not list its training images, and the table lacks its train and "
-            "val rows. If any were moved to this split, they cannot be excluded."
         )
     return rows.assign(is_leaked=False)
 
@@ -168,4 +170,4 @@ def build_report(
     if train_rows is not None:
         record = replace(record, mean_vad=train_rows[VAD].mean().fillna(5.5).tolist())
     predictions = build_prediction_table(outputs, rows[BOX].to_numpy(float), record)
-    return Report(rows.assign(image_hash=hash_images(rows)).reset_index(drop=True), predictions, record)
+    return Report(rows.assign(image_hash=hash_pixels(rows)).reset_index(drop=True), predictions, record)

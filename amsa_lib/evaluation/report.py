@@ -1,6 +1,6 @@
 """Metrics on one split, each with a confidence interval and a baseline that ignores the image."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from amsa_lib.constants import VAD
 from amsa_lib.errors import AmsaError
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.amsa import ModelMetadata
 from amsa_lib.ops import metrics
+
+MIN_INTERVAL_POSITIVES = 5  # with fewer, the resamples hardly vary
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,11 +23,13 @@ class Report:
         annotations: The ground truth of the evaluated people, with each one's `image_hash`.
         predictions: The model's prediction table, in the same row order.
         record: The model's record, with the baselines of the evaluated dataset.
+        unscored: The reason, for each category that only the model or only the table has.
     """
 
     annotations: pd.DataFrame
     predictions: pd.DataFrame
     record: ModelMetadata
+    unscored: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -57,9 +61,11 @@ class Report:
 
     @cached_property
     def categories(self) -> pd.DataFrame:
-        """One row per category: positives, AP, its interval and the AP of random scores."""
+        """One row per category: positives, AP, its interval (NaN if too few) and the AP of random scores."""
         ap, low, high = compute_interval(self.bootstrap_ap.T, 100)
-        columns = {"positives": self.labels.sum(axis=0), "ap": ap, "low": low, "high": high}
+        counts = self.labels.sum(axis=0)
+        low, high = np.where(counts >= MIN_INTERVAL_POSITIVES, [low, high], np.nan)
+        columns = {"positives": counts, "ap": ap, "low": low, "high": high}
         return pd.DataFrame(
             columns | {"random": 100 * metrics.random_ap(self.labels)}, self.record.categories
         )
@@ -168,8 +174,10 @@ class Report:
             digits = 1 if name in ("mAP", "macro F1") else 3
             interval = f"{low:.{digits}f} to {high:.{digits}f}"
             lines.append(f"{name:14}{score:7.{digits}f}  {interval:16}{baseline:.{digits}f} ({baseline_is})")
-        if absent := self.categories.index[self.categories["positives"] == 0].tolist():
-            lines += ["", f"Excluded from mAP, as they have no positive here: {', '.join(absent)}"]
+        absent = self.categories.index[self.categories["positives"] == 0]
+        reasons = dict.fromkeys(absent, "they have no positive here") | self.unscored
+        for reason in dict.fromkeys(reasons.values()):
+            lines += ["", f"Not scored, as {reason}: {', '.join(x for x in reasons if reasons[x] == reason)}"]
         return "\n".join(lines)
 
 

@@ -52,7 +52,8 @@ class PersonInputs(NamedTuple):
         maps = maps.float().cpu()
         rows = build_interpolation_matrix(maps.shape[1], y1, y2, self.image.height)
         columns = build_interpolation_matrix(maps.shape[2], x1, x2, self.image.width)
-        projected = rows.T @ (maps - maps.amin(dim=(1, 2), keepdim=True)) @ columns
+        with torch.autocast("cpu", enabled=False):
+            projected = rows.T @ (maps - maps.amin(dim=(1, 2), keepdim=True)) @ columns
         region = projected[:, y1:y2, x1:x2]
         low, high = region.amin(dim=(1, 2), keepdim=True), region.amax(dim=(1, 2), keepdim=True)
         region.sub_(low).div_((high - low).clamp(min=1e-30))  # a constant map becomes zeros
@@ -161,11 +162,12 @@ def compute_raw_cams(
         features: The other branches' features, if they are already computed.
         method: As in `grad_cam`.
     """
-    features = features or {name: e(inputs[name]) for name, e in model.encoders.items() if name != branch}
-    embedding, compute_maps = trace_encoder(model.encoders[branch], inputs[branch], method)
-    return compute_maps(
-        compute_head_gradients(model, features | {branch: embedding}, inputs["has_face"], branch)
-    )
+    with evaluation_mode(model):
+        features = features or {name: e(inputs[name]) for name, e in model.encoders.items() if name != branch}
+        embedding, compute_maps = trace_encoder(model.encoders[branch], inputs[branch], method)
+        return compute_maps(
+            compute_head_gradients(model, features | {branch: embedding}, inputs["has_face"], branch)
+        )
 
 
 @torch.inference_mode(False)

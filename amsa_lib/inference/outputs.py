@@ -1,30 +1,25 @@
-"""The batched inference loop, and the conversion of a model's outputs to a prediction table."""
+"""A model's outputs on a dataset, and their conversion to a prediction table."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from amsa_lib.constants import BOX, BRANCHES, VAD
+from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.dataset import (
     Batch,
     EmotionDataset,
     build_loader,
-    get_eval_batch_size,
+    call_model,
+    map_batches,
     split_into_batches,
 )
-from amsa_lib.datasets.features import wrap_dataset, wrap_model
+from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.inference.thresholds import compute_scores, select_labels
-from amsa_lib.models.metadata import ModelMetadata
-from amsa_lib.utils.device import evaluation_mode, get_device
-from amsa_lib.utils.logging import show_progress
-
-INPUT_KEYS = [*BRANCHES, "has_face", "features"]  # only a FeatureDataset has "features"
+from amsa_lib.models.amsa import ModelMetadata
 
 
 class ModelOutputs(NamedTuple):
@@ -33,35 +28,17 @@ class ModelOutputs(NamedTuple):
     has_face: Tensor  # (N,)
 
 
-def get_inputs(batch: Batch) -> list[Tensor]:
-    """Return the positional arguments of the model's `forward`: face, body, context and has_face.
-
-    A batch of a FeatureDataset adds the cached features, for the `forward` of a CachedFeatureModel.
-    """
-    return [batch[key] for key in INPUT_KEYS if key in batch]
-
-
-@torch.no_grad()
-def map_batches(
-    function: Callable[[Batch], Sequence[Tensor]], model: nn.Module, loader: Iterable[Batch], description: str
-) -> list[Tensor]:
-    """Call `function` on each batch, with `model` in evaluation mode. Concatenate the results on the CPU."""
-    device, results = get_device(model), []
-    with evaluation_mode(model):
-        for batch in show_progress(loader, description, "batch"):
-            results.append([tensor.cpu() for tensor in function(send_to_device(batch, device))])
-    return [torch.cat(parts) for parts in zip(*results, strict=True)]
-
-
-def run_inference(model: nn.Module, dataset: Dataset[Batch]) -> ModelOutputs:
-    """Return the outputs for each sample of `dataset`, in order. An EmotionDataset uses the feature cache."""
+def run_inference(
+    model: nn.Module, dataset: Dataset[Batch], branches: Collection[str] | None = None
+) -> ModelOutputs:
+    """Return the outputs for each sample of `dataset`, in order, from all branches or from `branches`."""
     if isinstance(dataset, EmotionDataset):
-        model, dataset = wrap_model(model), wrap_dataset(model, dataset)
-    indices = range(len(dataset))  # type: ignore[arg-type]
-    loader = build_loader(dataset, split_into_batches(indices, get_eval_batch_size(get_device(model))))
+        dataset = attach_cached_features(model, dataset)
+    loader = build_loader(dataset, split_into_batches(range(len(dataset))))  # type: ignore[arg-type]
+    cached_model = CachedModel(model, branches)
 
     def forward_batch(batch: Batch) -> ModelOutputs:
-        logits, vad = model(*get_inputs(batch))
+        logits, vad = call_model(cached_model, batch)
         return ModelOutputs(logits.float(), vad.float(), batch["has_face"])
 
     return ModelOutputs(*map_batches(forward_batch, model, loader, "Predicting"))

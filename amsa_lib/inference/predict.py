@@ -1,34 +1,31 @@
 """Predictions for the people in an image, a directory of images or a video."""
 
 import io
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import partial
-from itertools import chain, groupby
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from PIL import Image
-from torch import Tensor, nn
 from torch.utils.data import StackDataset
 
 from amsa_lib.constants import DEFAULT_FPS, FACE_BOX, VAD
-from amsa_lib.datasets.dataset import get_eval_batch_size
 from amsa_lib.datasets.features import has_standard_forward
-from amsa_lib.datasets.preprocessing import crop_regions, find_regions_in_batch
+from amsa_lib.datasets.preprocessing import crop_regions, find_regions
 from amsa_lib.detection.mtcnn import Detections
-from amsa_lib.detection.persons import detect_persons_in_batch
+from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
-from amsa_lib.inference.sources import Frame, batch_frames, get_source_type, read_source
+from amsa_lib.inference.sources import Frame, get_source_type, read_source
 from amsa_lib.inference.tracking import track_persons
 from amsa_lib.models.amsa import EmotionModel, check_model
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.device import apply_to_unique, evaluation_mode, get_device, map_in_threads, prefetch
 from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.image import ImageSource, limit_size
-from amsa_lib.utils.logging import logger, show_progress
+from amsa_lib.utils.logging import logger
 
 MAX_BOX_COUNT = 1000
 
@@ -79,19 +76,22 @@ def predict_frames(
     check_model(model)
     if boxes is not None and get_source_type(source) == "directory":
         raise AmsaError("boxes apply to one image or video. Omit them for a directory.")
-
+    if model.config.extra_inputs:
+        raise AmsaError(f"An image does not give extra_inputs={model.config.extra_inputs}. Use evaluate.")
     if branches is not None:
         branches = validate_branches(model, branches)
 
-    def predict_batch(frames: list[Frame]) -> Iterable[tuple[Frame, pd.DataFrame]]:
-        images = [frame.image for frame in frames]
-        function = partial(predict_images, model, boxes=boxes, branches=branches)
-        tables = function(images) if cache is None else map_cached(function, images, cache, (boxes, branches))
-        return zip(frames, tables, strict=True)
+    def predict_frame(frame: Frame) -> tuple[Frame, pd.DataFrame]:
+        if cache is None:
+            return frame, predict_image(model, frame.image, boxes, branches)
+        key = hash_values(np.asarray(limit_size(frame.image, 2048)), frame.image.size, boxes, branches)
+        if not cache.get(key):
+            cache.set(
+                key, predict_image(model, frame.image, boxes, branches).to_json(orient="table").encode()
+            )
+        return frame, pd.read_json(io.BytesIO(cache.get(key)), orient="table")
 
-    is_cpu = get_device(model).type == "cpu"
-    batches = batch_frames(read_source(source, fps), 2 if is_cpu else 16)
-    results = chain.from_iterable(map(predict_batch, batches if is_cpu else prefetch(batches)))
+    results = map(predict_frame, read_source(source, fps))
     for (name, is_image), group in groupby(results, lambda result: result[0].file_key):
         for frame, table in group if is_image else track_persons(group):
             table.insert(0, "file", name)
@@ -104,49 +104,24 @@ def validate_branches(model: EmotionModel, branches: Collection[str]) -> list[st
     branches = [branches] if isinstance(branches, str) else list(branches)
     for branch in branches or [""]:
         check_choice("branch", branch, model.config.sizes)
-    return branches
+    return [branch for branch in model.config.sizes if branch in branches]
 
 
-def map_cached(
-    function: Callable[[list[Image.Image]], list[pd.DataFrame]],
-    images: list[Image.Image],
-    cache: FileCache,
-    settings: tuple[object, ...],
-) -> list[pd.DataFrame]:
-    """Return `function(images)`. It is called only for the images whose table is not in `cache`."""
-    keys = [hash_values(np.asarray(limit_size(image, 2048)), image.size, *settings) for image in images]
-    entries = {key: cache.get(key) for key in keys}
-    if misses := {key: image for key, image in zip(keys, images, strict=True) if not entries[key]}:
-        for key, table in zip(misses, function(list(misses.values())), strict=True):
-            entries[key] = table.to_json(orient="table").encode()
-            cache.set(key, entries[key])
-    return [pd.read_json(io.BytesIO(entries[key]), orient="table") for key in keys]
-
-
-def predict_images(
-    model: EmotionModel, images: list[Image.Image], boxes: ArrayLike | None, branches: Collection[str] | None
-) -> list[pd.DataFrame]:
-    """Return each image's table. The people of all `images` share the model's batches."""
-    persons = detect_persons_in_batch(images) if boxes is None else [wrap_boxes(boxes, x) for x in images]
-    regions = find_regions_in_batch(images, [detections.boxes for detections in persons], model.config.face)
-    crops = list(
-        map_in_threads(
-            partial(crop_regions, sizes=model.config.sizes), list(zip(images, regions, strict=True))
-        )
-    )
-    inputs = {key: torch.cat([image_crops[key] for image_crops in crops]) for key in crops[0]}
-    outputs = predict_crops(model, inputs, branches)
-
-    tables, start = [], 0
-    for detections, image_regions in zip(persons, regions, strict=True):
-        end = start + len(detections.boxes)
-        image_outputs = ModelOutputs(*(tensor[start:end] for tensor in outputs))
-        table = build_prediction_table(image_outputs, detections.boxes, model.record)
-        table["person"], table["detection_score"] = np.arange(1, len(table) + 1), detections.scores
-        table[FACE_BOX] = image_regions["face"]
-        tables.append(table)
-        start = end
-    return tables
+def predict_image(
+    model: EmotionModel, image: Image.Image, boxes: ArrayLike | None, branches: Collection[str] | None
+) -> pd.DataFrame:
+    persons = detect_persons(image) if boxes is None else wrap_boxes(boxes, image)
+    regions = find_regions(image, persons.boxes, model.config.face)
+    inputs: dict[str, Any] = crop_regions(image, regions, model.config.sizes)
+    if len(persons.boxes):
+        outputs = run_inference(model, StackDataset(**inputs), branches)
+    else:
+        logits, vad = torch.empty(0, len(model.record.categories)), torch.empty(0, len(VAD))
+        outputs = ModelOutputs(logits, vad, inputs["has_face"])
+    table = build_prediction_table(outputs, persons.boxes, model.record)
+    table["person"], table["detection_score"] = np.arange(1, len(table) + 1), persons.scores
+    table[FACE_BOX] = regions["face"]
+    return table
 
 
 def wrap_boxes(boxes: ArrayLike, image: Image.Image) -> Detections:
@@ -155,34 +130,3 @@ def wrap_boxes(boxes: ArrayLike, image: Image.Image) -> Detections:
     if len(array) > MAX_BOX_COUNT:
         raise AmsaError(f"An image may have at most {MAX_BOX_COUNT:,} boxes, got {len(array):,}.")
     return Detections(array, np.full(len(array), np.nan))
-
-
-@torch.no_grad()
-def predict_crops(
-    model: EmotionModel, inputs: dict[str, Tensor], branches: Collection[str] | None
-) -> ModelOutputs:
-    """Run the model on the result of `crop_regions`.
-
-    A branch that is not in `branches` gets its training mean as features: an input with no evidence.
-    """
-    has_face = inputs["has_face"]
-    if not len(has_face):
-        return ModelOutputs(torch.empty(0, len(model.record.categories)), torch.empty(0, len(VAD)), has_face)
-    if not has_standard_forward(model):
-        return run_inference(model, StackDataset(**inputs))  # type: ignore[arg-type]
-
-    features = {name: module.mean.repeat(len(has_face), 1) for name, module in model.standardizers.items()}
-    branches = branches or list(features)
-    with evaluation_mode(model):
-        for branch in branches:
-            rows = has_face if branch == "face" else torch.ones_like(has_face)
-            if rows.any():
-                encode = partial(encode_in_batches, model.encoders[branch], model.device)
-                features[branch][rows] = apply_to_unique(encode, inputs[branch][rows])
-        logits, vad = model.forward_head(features, (has_face & ("face" in branches)).to(model.device))
-    return ModelOutputs(logits.cpu(), vad.cpu(), has_face)
-
-
-def encode_in_batches(encoder: nn.Module, device: torch.device, crops: Tensor) -> Tensor:
-    batches = show_progress(crops.split(get_eval_batch_size(device)), "Predicting", "batch")
-    return torch.cat([encoder(batch.to(device)).float() for batch in batches])

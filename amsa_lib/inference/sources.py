@@ -10,14 +10,9 @@ from PIL import Image
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.video import is_video, read_frames
-from amsa_lib.utils.device import batch_by_weight
-from amsa_lib.utils.image import ImageSource, is_url, read_image
+from amsa_lib.utils.image import IMAGE_SUFFIXES, ImageSource, is_url, read_image
 from amsa_lib.utils.logging import logger, show_progress
 
-IMAGE_SUFFIXES = {
-    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif", ".tif", ".tiff",
-}  # fmt: skip
-MAX_BATCH_PIXELS = 30_000_000
 OUTPUT_MARKER = ".annotated"  # in the names of the predict command's outputs, which are never read as input
 
 
@@ -81,8 +76,3 @@ def read_directory(directory: Path, fps: float) -> Iterator[Frame]:
     if is_empty:
         suffixes = " ".join(sorted(IMAGE_SUFFIXES))
         raise AmsaError(f"{directory} holds no readable image ({suffixes}) or video.")
-
-
-def batch_frames(frames: Iterator[Frame], batch_size: int) -> Iterator[list[Frame]]:
-    """Group `frames` into batches, which end early at MAX_BATCH_PIXELS."""
-    return batch_by_weight(frames, batch_size, lambda frame: math.prod(frame.image.size), MAX_BATCH_PIXELS)

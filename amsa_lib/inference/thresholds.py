@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.amsa import ModelMetadata
 
 MAX_LABELS = 8
 SLOPE_BOUNDS = 0.05, 50  # positive, so that calibration never changes a ranking
@@ -94,15 +94,20 @@ def compute_scores(logits: Tensor, record: ModelMetadata | None = None) -> np.nd
     return logits.clamp(-30, 30).sigmoid().numpy()
 
 
-def select_labels(scores: np.ndarray, record: ModelMetadata) -> list[list[str]]:
-    """Return each sample's categories that exceed their thresholds, the most informative first.
-
-    They are ranked by the odds ratio of the score to the category's mean, and cut to `record.max_labels`.
-    """
-    is_predicted = scores > [record.thresholds.get(name, 0.5) for name in record.categories]
+def compute_evidence(scores: np.ndarray, record: ModelMetadata) -> np.ndarray:
+    """Return how far `scores` (N, K) are from the usual: their log-odds minus those of the mean scores."""
     means = np.array([record.mean_scores.get(name, 0.5) for name in record.categories])
-    is_format_1 = record.max_labels is None  # which ranks by the difference
-    evidence = scores - means if is_format_1 else scores / (1 - scores) * (1 - means) / means
+    return np.log(scores / (1 - scores) * (1 - means) / means)
+
+
+def select_labels(scores: np.ndarray, record: ModelMetadata) -> list[list[str]]:
+    """Return each sample's categories that exceed their thresholds, by decreasing evidence."""
+    evidence = compute_evidence(scores, record)
+    is_predicted = scores > [record.thresholds.get(name, 0.5) for name in record.categories]
+    if record.min_evidence is not None:
+        is_predicted &= evidence > record.min_evidence
+    if record.ranking == "difference":
+        evidence = scores - [record.mean_scores[name] for name in record.categories]
     return [
         [record.categories[index] for index in np.argsort(-row) if mask[index]][: record.max_labels]
         for row, mask in zip(evidence, is_predicted, strict=True)

@@ -1,19 +1,60 @@
 """AMSA: an encoder for each of face, body and context, and a fusion head."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from dataclasses import dataclass, field
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from amsa_lib.config import Config
-from amsa_lib.constants import CATEGORIES, VAD
-from amsa_lib.errors import AmsaError
+from amsa_lib.constants import CATEGORIES, SPLITS, VAD
+from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.models.cbam import insert_cbam
 from amsa_lib.models.encoder import CropSizeError, Encoder
 from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, HeadFactory, LinearHead, Standardizer
-from amsa_lib.models.metadata import ModelMetadata
-from amsa_lib.utils.device import get_device, hash_weights
+from amsa_lib.utils.device import get_device, hash_tensors
+
+
+@dataclass
+class ModelMetadata:
+    """A model's categories, training data, training history and decision rule."""
+
+    categories: list[str]
+
+    # Training.
+    trained_on: str = ""
+    sample_counts: dict[str, int] = field(default_factory=dict)  # by split
+    dataset_hash: str = ""
+    image_hashes: dict[str, list[str]] = field(default_factory=dict)  # the image ids of each split
+    constant_labels: list[str] = field(default_factory=list)  # the best constant prediction on validation
+    label_rates: list[float] = field(default_factory=list)  # of the training split
+    has_vad: bool = True  # False if no training row has a rating
+    mean_vad: list[float] = field(default_factory=list)  # of the training split
+    components: dict[str, str] = field(default_factory=dict)  # the name of each custom one, by role
+    history: list[dict[str, float]] = field(default_factory=list)  # one row per epoch
+    best_epoch: int = 0
+
+    # Decision rule, fitted on validation.
+    calibration_slope: float = 1.0  # score = sigmoid(slope * logit + bias)
+    calibration_biases: dict[str, float] = field(default_factory=dict)
+    thresholds: dict[str, float] = field(default_factory=dict)
+    mean_scores: dict[str, float] = field(default_factory=dict)
+    max_labels: int | None = None  # per person
+    min_evidence: float | None = None  # of a label
+    ranking: Literal["evidence", "difference"] = "evidence"  # of labels: by log-odds or score above the mean
+
+    @property
+    def val_map(self) -> float:
+        """The validation mAP of the best epoch."""
+        return self.history[self.best_epoch - 1]["val_map"]
+
+    def get_excluded_ids(self, split: str) -> set[str]:
+        """Return the images that would leak into an evaluation on `split`: those of the earlier splits."""
+        check_choice("split", split, SPLITS)
+        return {
+            value for earlier in SPLITS[: SPLITS.index(split)] for value in self.image_hashes.get(earlier, [])
+        }
 
 
 class EmotionModel(nn.Module):
@@ -34,6 +75,7 @@ class AMSA(EmotionModel):
         categories: The names of the K categories.
         head: A custom fusion head in place of `config.fusion`: a module, or a class that is built as
             `head(feature_sizes, K + 3)`. Its `forward(features, has_face)` returns (N, K + 3).
+        extra_feature_sizes: The size of each further feature that `forward_features` returns, by name.
     """
 
     def __init__(
@@ -41,6 +83,7 @@ class AMSA(EmotionModel):
         config: Config,
         categories: Sequence[str] = CATEGORIES,
         head: nn.Module | HeadFactory | None = None,
+        extra_feature_sizes: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.config, self.record = config, ModelMetadata(list(categories))
@@ -51,10 +94,13 @@ class AMSA(EmotionModel):
         # The casts only tell the type checker what each ModuleDict holds.
         self.encoders = cast(Mapping[str, Encoder], nn.ModuleDict(encoders))
         self.standardizers = cast(Mapping[str, Standardizer], nn.ModuleDict(standardizers))
+        feature_sizes |= extra_feature_sizes or {}
         self.head = build_head(config, feature_sizes, len(categories) + len(VAD), head)
-        self.initial_head_hash = hash_weights(self.head)
+        self.initial_head_hash = hash_tensors(self.head.parameters())
 
-    def forward(self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor, **extra_inputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return logits (N, K) and VAD (N, 3).
 
         Args:
@@ -62,13 +108,16 @@ class AMSA(EmotionModel):
             body: Body crops, likewise.
             context: Whole images, likewise.
             has_face: (N,), bool. Where it is False, the face crop is ignored.
+            **extra_inputs: The batch's other entries, such as those of `config.extra_inputs`.
         """
-        return self.forward_head(self.forward_features(face, body, context), has_face)
+        return self.forward_head(self.forward_features(face, body, context, **extra_inputs), has_face)
 
-    def forward_features(self, face: Tensor, body: Tensor, context: Tensor) -> Features:
-        """Return the features (N, D) of each enabled branch."""
+    def forward_features(
+        self, face: Tensor, body: Tensor, context: Tensor, **extra_inputs: Tensor
+    ) -> Features:
+        """Return the features (N, D) of each enabled branch, and `extra_inputs` unchanged."""
         images = {"face": face, "body": body, "context": context}
-        return {branch: encoder(images[branch]) for branch, encoder in self.encoders.items()}
+        return {branch: encoder(images[branch]) for branch, encoder in self.encoders.items()} | extra_inputs
 
     def forward_head(self, features: Features, has_face: Tensor) -> tuple[Tensor, Tensor]:
         """Return logits (N, K) and VAD (N, 3) from the output of `forward_features`."""
@@ -78,16 +127,22 @@ class AMSA(EmotionModel):
             raise AmsaError(f"A head must return one tensor (N, K + 3), got {type(outputs).__name__}.")
         return outputs[:, : -len(VAD)], outputs[:, -len(VAD) :]
 
+    def forward_subset(self, features: Features, has_face: Tensor) -> tuple[Tensor, Tensor]:
+        """As `forward_head`, but a branch that `features` lacks gets its training mean: no evidence."""
+        means = {name: module.mean.expand(len(has_face), -1) for name, module in self.standardizers.items()}
+        return self.forward_head(means | features, has_face & ("face" in features))
+
     def standardize_features(self, features: Features, has_face: Tensor) -> Features:
-        """Standardize each branch, and set the features of missing faces to zero."""
-        features = {branch: module(features[branch].float()) for branch, module in self.standardizers.items()}
+        """Standardize each encoder's features, and set those of missing faces to zero."""
+        features = {name: x.float() for name, x in features.items()}
+        features |= {branch: module(features[branch]) for branch, module in self.standardizers.items()}
         if "face" in features:
             features["face"] = features["face"] * has_face[:, None]
         return features
 
     @property
     def is_untrained(self) -> bool:
-        return hash_weights(self.head) == self.initial_head_hash
+        return hash_tensors(self.head.parameters()) == self.initial_head_hash
 
     @property
     def categories(self) -> list[str]:

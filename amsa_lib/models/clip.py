@@ -9,17 +9,17 @@ import safetensors.torch
 import timm
 import torch
 import torch.nn.functional as F
-from huggingface_hub.errors import EntryNotFoundError
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
-from amsa_lib.errors import require_extra
+from amsa_lib.errors import AmsaError, require_extra
 from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, translate_hub_errors
 
 if TYPE_CHECKING:
     from open_clip import CLIP
 
+WEIGHTS_FILE = "open_clip_model.safetensors"
 PLAIN_VIT_KEYS = {"image_size", "layers", "width", "patch_size"}
 
 CACHE_VERSION = 1
@@ -58,16 +58,16 @@ def read_clip_config(name: str) -> dict[str, Any] | None:
     if not name.startswith(HUB_PREFIX):
         return None
     with translate_hub_errors(name):
-        try:
-            return json.loads(download_hub_file(name, "open_clip_config.json").read_text(encoding="utf-8"))
-        except EntryNotFoundError:
-            return None
+        path = download_hub_file(name, "open_clip_config.json")
+    return json.loads(path.read_bytes()) if path else None
 
 
 def load_image_tower(name: str, model_config: dict[str, Any]) -> nn.Module:
     """Load the image encoder. Standard vision transformers need only timm, and others need open_clip."""
     vision = model_config["vision_cfg"]
     with translate_hub_errors(name):
+        if not (path := download_hub_file(name, WEIGHTS_FILE)):
+            raise AmsaError(f"{name} has no {WEIGHTS_FILE}, and pickled weights are never loaded.")
         with torch.device("meta"):  # skip the random initialization
             if set(vision) == PLAIN_VIT_KEYS and isinstance(vision["layers"], int):
                 tower = VisionTransformer(
@@ -87,8 +87,7 @@ def load_image_tower(name: str, model_config: dict[str, Any]) -> nn.Module:
                 tower = None
         if tower is None:
             return load_clip.__wrapped__(name).visual
-        weights = safetensors.torch.load_file(download_hub_file(name, "open_clip_model.safetensors"))
-        tower.load_state_dict(checkpoint_filter_fn(weights, tower), assign=True)
+        tower.load_state_dict(checkpoint_filter_fn(safetensors.torch.load_file(path), tower), assign=True)
     return tower.float()
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.clip import load_image_tower, read_clip_config
-from amsa_lib.utils.device import apply_to_unique
 from amsa_lib.utils.hub import translate_hub_errors
 
 
@@ -99,7 +98,7 @@ class Encoder(nn.Module):
         return F.normalize(features.float()) if self.is_clip else features
 
     def forward(self, images: Tensor) -> Tensor:
-        return apply_to_unique(lambda unique_images: self.embed(self.normalize(unique_images)), images)
+        return self.embed(self.normalize(images))
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that batch norm keeps its pretrained statistics."""

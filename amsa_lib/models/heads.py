@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from amsa_lib.constants import BRANCHES
+
 type Features = dict[str, Tensor]  # branch -> (N, D)
 type HeadFactory = Callable[[dict[str, int], int], nn.Module]
 
@@ -54,7 +56,10 @@ def fuse_features(
     face, body, context = features.get("face", 0), features.get("body", 0), features.get("context", 0)
     three_branches = with_face[0] * face + with_face[1] * body + with_face[2] * context
     two_branches = without_face[0] * body + without_face[1] * context
-    return torch.where(has_face[:, None], three_branches, two_branches).sigmoid()
+    others = sum(
+        x for name, x in features.items() if name not in BRANCHES
+    )  # a custom model's further branches
+    return (torch.where(has_face[:, None], three_branches, two_branches) + others).sigmoid()
 
 
 def concatenate_features(features: Features) -> Tensor:

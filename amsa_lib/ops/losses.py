@@ -1,10 +1,14 @@
 """Loss functions: eq. 8-13 of the paper, the baseline's, and distillation."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from amsa_lib.errors import AmsaError
+
+type Criterion = Callable[[Tensor, Tensor], Tensor]  # predictions, targets -> loss
 
 
 def focal_loss(logits: Tensor, labels: Tensor, alpha: float | None = 0.5, gamma: float = 2.0) -> Tensor:
@@ -65,3 +69,29 @@ def compute_prior_bias(rates: Tensor, alpha: float | None, gamma: float) -> Tens
     grid = torch.linspace(-10, 10, 2001)[:, None]
     positive_loss, negative_loss = (focal_loss(grid, torch.tensor(y), alpha, gamma) for y in (1, 0))
     return grid[(rates * positive_loss + (1 - rates) * negative_loss).argmin(dim=0), 0]
+
+
+class MultiTaskLoss(nn.Module):
+    """`criterion(logits, labels) + vad_weight * vad_criterion(vad, target_vad)`.
+
+    If `criterion` returns an unreduced loss, it is summed over the categories and averaged over the batch.
+    """
+
+    def __init__(self, criterion: Criterion, vad_criterion: Criterion, vad_weight: float) -> None:
+        super().__init__()
+        self.criterion, self.vad_criterion, self.vad_weight = criterion, vad_criterion, vad_weight
+
+    def forward(self, logits: Tensor, vad: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        shapes, expected = (
+            [tuple(x.shape) for x in pair] for pair in [(logits, vad), (batch["labels"], batch["vad"])]
+        )
+        if shapes != expected:
+            raise AmsaError(f"The model must return logits and VAD of shapes {expected}, got {shapes}.")
+        category_loss = self.criterion(logits, batch["labels"])
+        if not isinstance(category_loss, Tensor) or (
+            logits.requires_grad and not category_loss.requires_grad
+        ):
+            raise AmsaError(f"criterion must return a tensor that depends on logits, got {category_loss!r}.")
+        if category_loss.ndim:
+            category_loss = category_loss.sum() / len(logits)
+        return category_loss + self.vad_weight * self.vad_criterion(vad, batch["vad"])

@@ -1,38 +1,40 @@
-"""Custom models, heads, criteria, optimizers and schedulers: build them, and describe them for the record.
+"""Build the parts of a training run from the config, or from a caller's own model, loss and optimizer."""
 
-Code cannot be stored without pickling. A run instead stores each component's name and its outputs on a
-fixed input, so that an edited component is detected when the run is resumed or loaded.
-"""
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
-import inspect
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import cast
-
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, StepLR
+from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR, ReduceLROnPlateau, StepLR
 
 from amsa_lib.config import Config
-from amsa_lib.constants import BRANCHES, VAD
-from amsa_lib.errors import AmsaError
-from amsa_lib.models.amsa import AMSA, EmotionModel
-from amsa_lib.models.heads import HeadFactory
-from amsa_lib.models.metadata import ModelMetadata
-from amsa_lib.training.objective import Criterion
-from amsa_lib.utils.device import evaluation_mode, get_device, is_trainable
-from amsa_lib.utils.files import hash_values
+from amsa_lib.constants import BRANCHES
+from amsa_lib.errors import AmsaError, check_choice
+from amsa_lib.models.amsa import AMSA, EmotionModel, ModelMetadata
+from amsa_lib.models.heads import AdaptiveHead, ConcatHead, HeadFactory, LinearHead
+from amsa_lib.ops import losses
+from amsa_lib.ops.losses import Criterion, MultiTaskLoss
+from amsa_lib.utils.device import get_device, select_training_dtype
 
 type ModelArgument = nn.Module | Callable[..., nn.Module] | None
 type OptimizerArgument = Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None
 type SchedulerArgument = LRScheduler | Callable[[Optimizer], LRScheduler] | None
 
+ROLES = ["model", "head", "criterion", "optimizer", "scheduler", "scheduler_interval"]
 ARCHITECTURE_FIELDS = [
     *(f"{branch}{suffix}" for branch in BRANCHES for suffix in ("", "_backbone", "_size")),
     *("cbam", "cbam_replaces_se", "finetune", "fusion", "weights_with_face", "weights_without_face"),
     *("width", "dropout"),
 ]
+
+initial_settings: WeakKeyDictionary[Optimizer | LRScheduler, dict[str, Tensor]] = WeakKeyDictionary()
 
 
 def build_model(
@@ -68,6 +70,78 @@ def build_model(
     return module
 
 
+def list_custom_roles(*arguments: object) -> list[str]:
+    """Return the ROLES whose argument is not None."""
+    return [role for role, argument in zip(ROLES, arguments, strict=True) if argument is not None]
+
+
+def describe_components(state: "TrainingState", roles: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Return the name of the component in each of the custom `roles`, and the state dict's keys to store."""
+    names, keys = describe_model(state.model, is_custom="model" in roles)
+    criterion = getattr(state.loss_function.criterion, "func", state.loss_function.criterion)  # of a partial
+    others = {
+        "criterion": getattr(criterion, "__name__", type(criterion).__name__),
+        "optimizer": type(state.optimizer).__name__,
+        "scheduler": type(state.scheduler).__name__,
+        "scheduler_interval": "batch" if state.is_scheduled_per_batch else "epoch",
+    }
+    return names | {role: others[role] for role in roles if role in others}, keys
+
+
+def describe_model(model: EmotionModel, is_custom: bool) -> tuple[dict[str, str], list[str]]:
+    """Return the names of the classes that `load` will need, by role, and the state dict's keys to store.
+
+    A frozen encoder's pretrained weights are not stored, as they come from the model hub.
+    """
+    state = model.state_dict()
+    if not isinstance(model, AMSA):
+        return {"model": type(model).__name__}, list(state)
+    with torch.random.fork_rng([]):
+        plain = AMSA(model.config, model.categories) if is_custom else model
+    names, plain_state = {}, plain.state_dict()
+    if type(model.head) not in (AdaptiveHead, ConcatHead, LinearHead):
+        names["head"] = type(model.head).__name__
+    if type(model) is not AMSA or repr(model.encoders if names else model) != repr(
+        plain.encoders if names else plain
+    ):
+        names = {"model": type(model).__name__}
+    parameters = [
+        *model.named_parameters(remove_duplicate=False),
+        *plain.named_parameters(remove_duplicate=False),
+    ]
+    candidates = plain_state.keys() - {name for name, parameter in parameters if parameter.requires_grad}
+
+    def is_pretrained(key: str) -> bool:
+        is_frozen = key.startswith("encoders.") and key in candidates
+        return is_frozen and (plain is model or torch.equal(state[key].cpu(), plain_state[key]))
+
+    return names, [key for key in state if not is_pretrained(key)]
+
+
+def build_loss_function(config: Config, criterion: Criterion | None = None) -> MultiTaskLoss:
+    """Build the objective of `config`. A custom `criterion` replaces its category loss."""
+    if criterion is None and config.loss == "weighted_mse":
+        return MultiTaskLoss(losses.weighted_mse_loss, losses.masked_smooth_l1_loss, 1.0)
+    if criterion is None:
+        criterion = partial(losses.focal_loss, alpha=config.alpha, gamma=get_gamma(config))
+    return MultiTaskLoss(criterion, losses.masked_mse_loss, config.vad_weight)
+
+
+def get_gamma(config: Config) -> float:
+    """Cross-entropy is focal loss with gamma 0."""
+    return config.gamma if config.loss == "focal" else 0.0
+
+
+def compute_prior_logits(labels: Tensor, config: Config, has_custom_criterion: bool) -> Tensor:
+    """Return the constant outputs (K,) that minimize the loss, or the log-odds for a custom criterion."""
+    rates = losses.compute_label_rates(labels)
+    if has_custom_criterion:
+        return rates.logit()
+    if config.loss == "weighted_mse":
+        return rates
+    return losses.compute_prior_bias(rates, config.alpha, get_gamma(config))
+
+
 def build_optimizer(model: EmotionModel, loss_function: nn.Module, optimizer: OptimizerArgument) -> Optimizer:
     """The default is Adam, with `encoder_learning_rate` for the parameters under `model.encoders`."""
     config, trainable = model.config, {name: p for name, p in model.named_parameters() if p.requires_grad}
@@ -99,116 +173,121 @@ def build_scheduler(optimizer: Optimizer, config: Config, scheduler: SchedulerAr
     return scheduler
 
 
-def inspect_model(model: EmotionModel, is_custom: bool) -> tuple[dict[str, str], list[str]]:
-    """Compare `model` with a new AMSA. Return its custom components, and the weights to store."""
-    state = model.state_dict()
-    if not isinstance(model, AMSA):
-        return {"model": describe_module(model)}, list(state)
-    components, reference = {}, model
-    if is_custom:
-        with torch.random.fork_rng([]):
-            reference = AMSA(model.config, model.categories)
-        if type(model) is not AMSA or repr(model.encoders) != repr(reference.encoders):
-            components["model"] = describe_module(model)
-        elif repr(model.head) != repr(reference.head) or type(model.head) is not type(reference.head):
-            components["head"] = describe_module(model.head)
-        trainable_names = list_trainable_names(model)
-        if trainable_names != list_trainable_names(reference):
-            components["trainable"] = (
-                f"{len(trainable_names)} encoder tensors ({hash_values(trainable_names)[:8]})"
-            )
-    pretrained = reference.state_dict()
-    trainable = {*list_trainable_names(model), *list_trainable_names(reference)}
+@dataclass
+class TrainingState:
+    """Everything that training changes. A run resumes by loading its `state_dict`."""
 
-    def is_pretrained(name: str) -> bool:
-        if name in trainable or not name.startswith("encoders.") or name not in pretrained:
-            return False
-        return reference is model or torch.equal(state[name].cpu(), pretrained[name])
+    model: EmotionModel
+    loss_function: MultiTaskLoss
+    optimizer: Optimizer
+    scheduler: LRScheduler
+    is_scheduled_per_batch: bool
+    scaler: GradScaler
+    best_weights: dict[str, Tensor] = field(default_factory=dict)  # only the keys that a checkpoint stores
 
-    return components, [name for name in state if not is_pretrained(name)]
+    def step_scheduler(self, metrics: dict[str, float], batch_count: int = 0) -> None:
+        """Step after an epoch with these validation `metrics`, or else `batch_count` times if per batch."""
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(metrics["val_loss" if self.scheduler.mode == "min" else "val_map"])
+        else:
+            for _ in range(batch_count if self.is_scheduled_per_batch else 1):
+                self.scheduler.step()
 
+    def get_settings(self) -> dict[str, Tensor]:
+        """Return the optimizer's and the scheduler's numbers as they were when `train` first saw each."""
+        groups = [{k: v for k, v in group.items() if k != "params"} for group in self.optimizer.param_groups]
+        schedule = {k: v for k, v in self.scheduler.state_dict().items() if k != "_last_lr"}
+        settings = initial_settings.setdefault(self.optimizer, flatten_state(groups, "optimizer"))
+        return settings | initial_settings.setdefault(self.scheduler, flatten_state(schedule, "scheduler"))
 
-def list_trainable_names(model: nn.Module) -> list[str]:
-    parameters = model.named_parameters(remove_duplicate=False)
-    return [
-        name for name, parameter in parameters if parameter.requires_grad and name.startswith("encoders.")
-    ]
-
-
-def describe_module(module: nn.Module) -> str:
-    return f"{type(module).__name__} (architecture {hash_values(repr(module))[:8]})"
-
-
-def describe_criterion(criterion: Criterion, category_count: int, device: torch.device) -> str:
-    """Return the criterion's name and its value on a fixed batch. Raise AmsaError if it has no gradient."""
-    with torch.random.fork_rng([]), torch.enable_grad():
-        torch.default_generator.manual_seed(0)
-        logits, labels = 2 * torch.randn(16, category_count), (torch.rand(16, category_count) < 0.3).float()
-        loss = criterion(logits.to(device).requires_grad_(), labels.to(device))
-    if not isinstance(loss, Tensor) or not loss.requires_grad:
-        raise AmsaError(
-            f"criterion(logits, labels) must return a tensor that depends on logits, got {loss!r}."
-        )
-    if isinstance(criterion, nn.Module) and is_trainable(criterion):  # its value changes during training
-        return describe_module(criterion)
-    function = getattr(criterion, "func", criterion)  # of a functools.partial
-    return (
-        f"{getattr(function, '__name__', type(function).__name__)} (reference loss {loss.sum().item():.5g})"
-    )
-
-
-def describe_optimizer(optimizer: Optimizer) -> str:
-    learning_rates = [float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups]
-    weight_decays = [group.get("weight_decay") for group in optimizer.param_groups]
-    return format_call(optimizer, optimizer.defaults | {"lr": learning_rates, "weight_decay": weight_decays})
-
-
-def describe_scheduler(scheduler: LRScheduler) -> str:
-    names = [name for name in inspect.signature(type(scheduler)).parameters if name != "last_epoch"]
-    arguments = {name: getattr(scheduler, name, None) for name in names}
-    if functions := getattr(scheduler, "lr_lambdas", None):
-        arguments["first_factors"] = [round(float(functions[0](epoch)), 6) for epoch in range(10)]
-    if children := getattr(scheduler, "_schedulers", None):  # of SequentialLR or ChainedScheduler
-        arguments |= {
-            "schedulers": list(map(describe_scheduler, children)),
-            "milestones": getattr(scheduler, "_milestones", None),
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return a flat dict of tensors, which safetensors can store."""
+        optimizer_state = self.optimizer.state_dict()
+        state = {
+            "latest": copy_weights(self.model, self.best_weights),
+            "best": self.best_weights,
+            "settings": self.get_settings(),
+            "param_groups": optimizer_state["param_groups"],
+            **{name: getattr(self, name).state_dict() for name in ("loss_function", "scheduler", "scaler")},
+            **optimizer_state["state"],  # by parameter index
         }
-    return format_call(scheduler, arguments)
+        return flatten_state(state)
 
-
-def format_call(instance: object, arguments: dict[str, object]) -> str:
-    plain = {
-        name: value
-        for name, value in arguments.items()
-        if isinstance(value, int | float | str | tuple | list | dict)
-    }
-    return f"{type(instance).__name__}({', '.join(f'{name}={value!r}' for name, value in plain.items())})"
-
-
-@torch.no_grad()
-def compute_reference_outputs(model: EmotionModel) -> list[float]:
-    """Return a custom model's outputs on two fixed inputs, and validate their shapes. Others return []."""
-    if not model.record.components.keys() & {"model", "head"}:
-        return []
-    generator, device = torch.Generator().manual_seed(0), get_device(model)
-    sizes = [model.config.sizes.get(branch, 0) for branch in BRANCHES]
-    images = [torch.randint(256, (2, 3, n, n), generator=generator, dtype=torch.uint8) for n in sizes]
-    with evaluation_mode(model), torch.random.fork_rng([]):
-        outputs = model(*(x.to(device) for x in [*images, torch.tensor([model.config.face, False])]))
-    shapes = [tuple(x.shape) for x in outputs] if isinstance(outputs, tuple | list) else tuple(outputs.shape)
-    if shapes != (expected := [(2, len(model.record.categories)), (2, len(VAD))]):
-        raise AmsaError(
-            f"For a batch of 2, the model must return logits and VAD of shapes {expected}, got {shapes}."
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        load_weights(self.model, select_prefix(tensors, "latest"))
+        self.best_weights = select_prefix(tensors, "best")
+        for name in ("loss_function", "scheduler", "scaler"):
+            component = getattr(self, name)
+            component.load_state_dict(fill_state(component.state_dict(), tensors, name))
+        moments = {}
+        for index, parameter in enumerate(
+            p for group in self.optimizer.param_groups for p in group["params"]
+        ):
+            moments[index] = {  # a fused optimizer requires each moment to have its parameter's memory layout
+                name: torch.empty_like(parameter).copy_(x) if x.shape == parameter.shape else x
+                for name, x in select_prefix(tensors, str(index)).items()
+            }
+        groups = fill_state(self.optimizer.state_dict()["param_groups"], tensors, "param_groups")
+        self.optimizer.load_state_dict(
+            {"state": {i: x for i, x in moments.items() if x}, "param_groups": groups}
         )
-    return torch.cat(list(outputs), dim=1).flatten().tolist()
 
 
-def check_reference_outputs(model: EmotionModel, directory: Path) -> None:
-    expected = torch.tensor(model.record.reference_outputs)
-    if len(expected) and not torch.allclose(
-        torch.tensor(compute_reference_outputs(model)), expected, 0.02, 0.02
-    ):
-        raise AmsaError(
-            f"With the weights in {directory}, this model's outputs differ from those of the model that was "
-            "trained. Use the original class, or train in a new directory."
-        )
+def build_training_state(
+    model: EmotionModel,
+    criterion: Criterion | None = None,
+    optimizer: OptimizerArgument = None,
+    scheduler: SchedulerArgument = None,
+    scheduler_interval: str | None = None,
+) -> TrainingState:
+    """Build the default for each component that is None. The arguments are those of `train`."""
+    device = get_device(model)
+    loss_function = build_loss_function(model.config, criterion).to(device)
+    optimizer = build_optimizer(model, loss_function, optimizer)
+    scheduler = build_scheduler(optimizer, model.config, scheduler)
+    interval = scheduler_interval or ("batch" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch")
+    check_choice("scheduler_interval", interval, ["epoch", "batch"])
+    is_per_batch = interval == "batch" and not isinstance(scheduler, ReduceLROnPlateau)
+    scaler = GradScaler(device.type, enabled=select_training_dtype(device) == torch.float16)
+    return TrainingState(model, loss_function, optimizer, scheduler, is_per_batch, scaler)
+
+
+def flatten_state(state: Any, key: str = "") -> dict[str, Tensor]:
+    """Return the tensors and numbers in nested dicts and lists, by path. Other values never change."""
+    if isinstance(state, dict | list | tuple):
+        items = state.items() if isinstance(state, dict) else enumerate(state)
+        return {k: x for name, y in items for k, x in flatten_state(y, f"{key}/{name}".lstrip("/")).items()}
+    if isinstance(state, Tensor):
+        return {key: state.detach().cpu().contiguous()}
+    return {key: torch.from_numpy(np.array(state))} if isinstance(state, int | float | np.number) else {}
+
+
+def fill_state(template: Any, tensors: dict[str, Tensor], key: str) -> Any:
+    """The inverse of `flatten_state`: return `template` with the stored value at each of its paths."""
+    if type(template) in (dict, OrderedDict):
+        return {name: fill_state(x, tensors, f"{key}/{name}") for name, x in template.items()}
+    if isinstance(template, list | tuple):
+        return type(template)(fill_state(x, tensors, f"{key}/{index}") for index, x in enumerate(template))
+    if key not in tensors:
+        return template
+    return tensors[key] if isinstance(template, Tensor) else tensors[key].item()
+
+
+def select_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.partition("/")[2]: x for key, x in tensors.items() if key.startswith(f"{prefix}/")}
+
+
+def copy_weights(module: nn.Module, keys: Collection[str]) -> dict[str, Tensor]:
+    """Return a CPU copy of these entries of the state dict."""
+    state = module.state_dict()
+    return {key: state[key].to("cpu", copy=True).contiguous() for key in keys}
+
+
+def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """Like `load_state_dict`, but pretrained encoder weights may be absent, and an error changes nothing."""
+    state, optional = model.state_dict(), "encoders." if isinstance(model, AMSA) else ()
+    mismatches = [key for key in weights if key not in state or state[key].shape != weights[key].shape]
+    mismatches += [key for key in state if key not in weights and not key.startswith(optional)]
+    if mismatches:
+        raise AmsaError(f"The stored weights do not match the model, at {mismatches[0]}.")
+    model.load_state_dict(weights, strict=False)

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader
 
-from amsa_lib.datasets.dataset import Batch
-from amsa_lib.inference.outputs import get_inputs, map_batches
+from amsa_lib.datasets.dataset import Batch, augment_batch, call_model, map_batches
 from amsa_lib.inference.thresholds import compute_scores
 from amsa_lib.ops import metrics
+from amsa_lib.utils.device import get_device, select_training_dtype
 from amsa_lib.utils.logging import show_progress
 
 type LossFunction = Callable[[Tensor, Tensor, Batch], Tensor]  # logits, VAD, batch -> scalar
@@ -23,43 +23,51 @@ def train_one_epoch(
     loader: DataLoader[Batch],
     loss_function: LossFunction,
     optimizer: Optimizer,
-    accelerator: Accelerator,
-    augment: Callable[[Batch], Batch] | None = None,
+    scaler: GradScaler,
+    scheduler: LRScheduler | None = None,
+    augment: bool = False,
 ) -> float:
-    """Run one optimization step for each batch, and return the mean loss.
+    """Run one optimization step for each batch, in mixed precision, and return the mean loss.
 
     Args:
-        model: AMSA, or its CachedFeatureModel, which skips the frozen encoders. It is prepared by
-            `accelerator`, as is `optimizer`.
-        loader: Yields dicts with face, body, context, has_face, labels and vad. For a
-            CachedFeatureModel they also hold features.
+        model: Any module with AMSA's `forward`.
+        loader: Yields the batches of an EmotionDataset.
         loss_function: Called as `loss_function(logits, vad, batch)`.
         optimizer: Updates the model's parameters.
-        accelerator: Handles the device, mixed precision and multiple processes.
-        augment: An optional transform of each batch, applied on the device.
+        scaler: Keeps float16 gradients from underflowing. It is disabled for other dtypes.
+        scheduler: A scheduler that steps after each batch, if any.
+        augment: Whether to flip and jitter the crops, on the device.
     """
+    device, losses = get_device(model), []
+    dtype = select_training_dtype(device)
     model.train()
-    losses = []
     for batch in show_progress(loader, "Training", "batch"):
-        batch = send_to_device(batch, accelerator.device)
+        batch = {name: tensor.to(device) for name, tensor in batch.items()}
         if augment:
-            batch = augment(batch)
+            batch = augment_batch(batch)
 
         optimizer.zero_grad()
-        logits, predicted_vad = model(*get_inputs(batch))
-        loss = loss_function(logits, predicted_vad, batch)
-        accelerator.backward(loss)
-        optimizer.step()
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            logits, predicted_vad = call_model(model, batch)
+        loss = loss_function(logits.float(), predicted_vad.float(), batch)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        if scheduler:
+            scheduler.step()
 
         losses.append(loss.detach())
-    return accelerator.reduce(torch.stack(losses).mean(), "mean").item()
+    mean_loss = torch.stack(losses).mean()
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(mean_loss.div_(torch.distributed.get_world_size()))
+    return mean_loss.item()
 
 
 def validate(model: nn.Module, loader: DataLoader[Batch], loss_function: LossFunction) -> dict[str, float]:
     """Return the loss, the mAP in percent, the mAP of random scores and the VAD error over `loader`."""
 
     def validate_batch(batch: Batch) -> list[Tensor]:
-        logits, predicted_vad = model(*get_inputs(batch))
+        logits, predicted_vad = call_model(model, batch)
         losses = loss_function(logits, predicted_vad, batch).expand(len(logits))  # weighted by batch size
         return [losses, logits, predicted_vad.float(), batch["labels"], batch["vad"]]
 

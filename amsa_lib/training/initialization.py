@@ -1,23 +1,18 @@
-"""A model's weights before the first epoch: copied from a checkpoint, or initialized from the data."""
+"""Weights without gradient descent: from the data's statistics, a checkpoint, or ridge regression."""
 
 import numpy as np
+import pandas as pd
 import torch
-from accelerate.utils import send_to_device
 from torch import Tensor, nn
 
 from amsa_lib.constants import BRANCHES, VAD
-from amsa_lib.datasets.dataset import (
-    Batch,
-    EmotionDataset,
-    build_loader,
-    get_eval_batch_size,
-    split_into_batches,
-)
-from amsa_lib.datasets.features import CachedFeatureModel, FeatureDataset, extract_frozen_features
+from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.features import compute_features
 from amsa_lib.errors import AmsaError
-from amsa_lib.inference.outputs import map_batches
 from amsa_lib.models.amsa import AMSA, EmotionModel
-from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, LinearHead
+from amsa_lib.models.clip import compute_text_weights
+from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, LinearHead, concatenate_features
+from amsa_lib.ops import ridge
 from amsa_lib.ops.losses import compute_label_rates
 from amsa_lib.training.checkpoint import Checkpoint
 from amsa_lib.utils.device import evaluation_mode
@@ -39,8 +34,8 @@ def initialize_head(model: AMSA, dataset: EmotionDataset, prior_logits: Tensor |
     indices = np.random.default_rng(model.config.seed).permutation(len(dataset)).tolist()
     indices = indices[:STANDARDIZATION_SAMPLE_COUNT]
     features, has_face = compute_features(model, dataset, indices), dataset.has_face[indices]
-    for branch, x in features.items():
-        model.standardizers[branch].fit_unit_variance(x[has_face] if branch == "face" else x)
+    for branch, standardizer in model.standardizers.items():
+        standardizer.fit_unit_variance(features[branch][has_face] if branch == "face" else features[branch])
 
     prior_logits = compute_label_rates(dataset.labels).logit() if prior_logits is None else prior_logits
     target = torch.cat([prior_logits, dataset.vad.double().nanmean(dim=0).nan_to_num(5.5).float()]).to(
@@ -51,7 +46,7 @@ def initialize_head(model: AMSA, dataset: EmotionDataset, prior_logits: Tensor |
         model.head.output.bias.copy_(target)
     elif biases := [layer.bias for layer in layers if layer.out_features == len(target)]:
         # A custom head may scale or combine its layers, so measure how its mean output follows the last bias.
-        inputs = send_to_device((features, has_face), model.device)
+        inputs = {name: x.to(model.device) for name, x in features.items()}, has_face.to(model.device)
         with evaluation_mode(model):
             before = torch.cat(model.forward_head(*inputs), dim=1).mean(dim=0)
             biases[-1].add_(1)
@@ -59,23 +54,9 @@ def initialize_head(model: AMSA, dataset: EmotionDataset, prior_logits: Tensor |
         biases[-1].add_(torch.where(gain.abs() > 0.05, (target - before) / gain, 0) - 1)
 
 
-def compute_features(model: AMSA, dataset: EmotionDataset, indices: list[int]) -> Features:
-    """Return each branch's features (len(indices), D) on the CPU, from the cache where possible."""
-    feature_dataset = FeatureDataset(dataset, extract_frozen_features(model, dataset))
-    loader = build_loader(feature_dataset, split_into_batches(indices, get_eval_batch_size(model.device)))
-
-    def encode_batch(batch: Batch) -> list[Tensor]:
-        face, body, context = (batch[branch] for branch in BRANCHES)
-        return list(
-            CachedFeatureModel(model).forward_features(face, body, context, batch["features"]).values()
-        )
-
-    return dict(zip(model.encoders, map_batches(encode_batch, model, loader, "Encoding"), strict=True))
-
-
 def read_initial_weights(source: Checkpoint, model: EmotionModel) -> dict[str, Tensor]:
     """Return the trained weights of `source` for `model`. Raise AmsaError if the architectures differ."""
-    weights, state = source.read_weights(), model.state_dict()
+    weights, state = dict(source.tensors), model.state_dict()
     if source.record.categories != model.record.categories:  # only the output layer's VAD rows still apply
         for name in weights.keys() & state.keys() & {"head.output.weight", "head.output.bias"}:
             weights[name] = torch.cat([state[name][: -len(VAD)].cpu(), weights[name][-len(VAD) :]])
@@ -93,3 +74,56 @@ def read_initial_weights(source: Checkpoint, model: EmotionModel) -> dict[str, T
             + (f"Set {', '.join(settings)}." if settings else f"The model has no matching {mismatches[0]}.")
         )
     return weights
+
+
+@torch.no_grad()
+def fit_linear_probe(
+    model: AMSA, train_set: EmotionDataset, val_set: EmotionDataset, train_labels: pd.DataFrame
+) -> None:
+    """Set the standardizers and the head of `model`.
+
+    Args:
+        model: A model with fusion="ridge".
+        train_set: Determines the weights.
+        val_set: Determines the biases. Like test, it has several annotators for each person.
+        train_labels: The category columns of all training rows, with or without an image.
+    """
+    config = model.config
+    features, val_features = (compute_features(model, d, range(len(d))) for d in (train_set, val_set))
+    for branch, standardizer in model.standardizers.items():
+        standardizer.fit_unit_norm(
+            features[branch][train_set.has_face] if branch == "face" else features[branch]
+        )
+    x, positive_counts = build_design_matrix(model, features, train_set.has_face), train_set.labels.sum(dim=0)
+
+    weights = ridge.scale_to_unit_variance(ridge.solve_ridge(x, train_set.labels, config.ridge_penalty), x)
+    text_weights = torch.zeros_like(weights)
+    if config.word_prior:
+        by_branch = [
+            compute_text_weights(name, model.categories, config.descriptions).T
+            for name in config.backbones.values()
+        ]
+        text_weights = ridge.scale_to_unit_variance(torch.cat(by_branch), x)
+        weights = ridge.blend_with_prior(weights, text_weights, positive_counts, config.word_prior)
+    if config.neighbour_prior:
+        correlation = torch.tensor(train_labels.corr().to_numpy("float32"))
+        weights = ridge.add_correlated_weights(weights, correlation, positive_counts, config.neighbour_prior)
+    weights = ridge.scale_to_unit_variance(weights, x)
+    vad_weights = ridge.solve_vad_ridge(x, train_set.vad, text_weights, config.ridge_penalty)
+
+    val_x = build_design_matrix(model, val_features, val_set.has_face)
+    slope, bias = ridge.fit_logit_scale(val_x @ weights, val_set.labels)
+    vad_bias = (val_set.vad - val_x @ vad_weights).nanmedian(dim=0).values
+    vad_bias = torch.where(vad_bias.isnan(), torch.tensor(model.record.mean_vad), vad_bias)
+    model.head.load_state_dict(
+        {
+            "output.weight": torch.cat([slope * weights, vad_weights], dim=1).T,
+            "output.bias": torch.cat([bias, vad_bias]),
+        }
+    )
+
+
+def build_design_matrix(model: AMSA, features: Features, has_face: Tensor) -> Tensor:
+    """Return the head's input (N, D) on the CPU."""
+    features = {branch: x.to(model.device) for branch, x in features.items()}
+    return concatenate_features(model.standardize_features(features, has_face.to(model.device))).cpu()

@@ -1,34 +1,42 @@
 """Train a model from an annotation table."""
 
+import math
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, cast
 
 import pandas as pd
 import torch
-from accelerate import Accelerator
-from torch import nn
+import torch.distributed as dist
+from torch import Tensor, nn
 
 from amsa_lib.config import Config
-from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.dataset import (
+    Batch,
+    EmotionDataset,
+    GroupedBatchSampler,
+    build_loader,
+    split_into_batches,
+)
+from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.datasets.table import get_categories
-from amsa_lib.errors import AmsaError, check_choice, require_extra
+from amsa_lib.errors import AmsaError, check_choice
+from amsa_lib.inference.outputs import run_inference
 from amsa_lib.models.amsa import AMSA, EmotionModel
 from amsa_lib.models.heads import HeadFactory
+from amsa_lib.ops.losses import Criterion, distillation_loss
 from amsa_lib.training import components
-from amsa_lib.training.checkpoint import copy_state, find_checkpoint, load, write_checkpoint
-from amsa_lib.training.distillation import compute_teacher_outputs
-from amsa_lib.training.initialization import initialize_head, read_initial_weights
-from amsa_lib.training.linear_probe import fit_linear_probe
-from amsa_lib.training.objective import Criterion, build_loss_function, compute_prior_logits
-from amsa_lib.training.resume import find_matching_run, load_progress, lock_run_directory, persist_face_boxes
-from amsa_lib.training.save import compute_metrics, create_record, finalize_record, select_training_rows
-from amsa_lib.training.trainer import Trainer, open_accelerator
-from amsa_lib.utils.device import hash_weights
+from amsa_lib.training.checkpoint import Run, find_checkpoint, load
+from amsa_lib.training.components import TrainingState, copy_weights
+from amsa_lib.training.engine import LossFunction, train_one_epoch, validate
+from amsa_lib.training.initialization import fit_linear_probe, initialize_head, read_initial_weights
+from amsa_lib.training.save import compute_metrics, create_record, fit_thresholds
+from amsa_lib.utils.device import get_device, select_device, translate_memory_errors
 from amsa_lib.utils.files import create_lock
-from amsa_lib.utils.logging import logger
+from amsa_lib.utils.logging import is_main_process, logger
 
 type EpochCallback = Callable[[pd.DataFrame], object] | None
 
@@ -60,8 +68,8 @@ def train(
     Args:
         people: A table from `read_annotations`. Its test rows are not used.
         config: The model and its training.
-        out: A run directory, saved after each epoch. A repeated call resumes the run, or loads it if it is
-            finished. A directory that holds other settings or other data is refused.
+        out: A run directory, saved after each epoch. A repeated call resumes the run. If it is finished,
+            the call loads it, or is refused if it has custom components. So are other settings or data.
         on_epoch: Called with the history after each epoch. None is silent.
         criterion: A category loss, `criterion(logits, labels)`, in place of `config.loss`. An unreduced
             result is summed over the categories, like the built-in losses. A mean is K times smaller.
@@ -71,120 +79,164 @@ def train(
         scheduler: A scheduler of `optimizer`, or a function from the optimizer to a scheduler.
         scheduler_interval: When the scheduler steps. By default after each epoch, but OneCycleLR and CyclicLR
             after each batch.
-        log_with: An accelerate tracker, such as "tensorboard". It writes to `out`/logs.
+        log_with: "tensorboard" writes to `out`/logs.
     """
-    directory = None if out is None else Path(out).expanduser()
-    if config.fusion == "ridge" and any(x is not None for x in (criterion, head, optimizer, scheduler)):
-        raise AmsaError("fusion='ridge' has no training loop. For custom components, set fusion='concat'.")
+    custom = components.list_custom_roles(model, head, criterion, optimizer, scheduler, scheduler_interval)
+    with Run(out, log_with) as run, set_up_process(config):
+        people = run.match_data(people, config, is_custom=bool(custom))
+        if out is not None and run.checkpoint and run.checkpoint.is_finished:
+            return load_finished_run(Path(out), on_epoch)
 
-    with open_run(directory, log_with) as accelerator, translate_memory_errors(config):
-        # 1. Build every component, and check that `directory` holds no other run.
-        with restore_metadata_on_error(model):
-            torch.manual_seed(config.seed)
-            is_custom = model is not None or head is not None
-            model = components.build_model(config, get_categories(people), model, head).to(accelerator.device)
-            teacher = load(config.teacher) if config.teacher else None
-            source = find_checkpoint(config.initial_weights) if config.initial_weights else None
-            initial_weights = read_initial_weights(source, model) if source else {}
-            check_compatibility(model, teacher)
+        # Model and optimizer.
+        model = components.build_model(config, get_categories(people), model, head).to(select_device())
+        teacher = load(config.teacher) if config.teacher else None
+        source = find_checkpoint(config.initial_weights) if config.initial_weights else None
+        initial_weights = read_initial_weights(source, model) if source else {}
+        check_compatibility(model, teacher, custom)
+        state = components.build_training_state(model, criterion, optimizer, scheduler, scheduler_interval)
 
-            source_records = [other.record for other in (model, teacher, source) if other is not None]
-            rows = select_training_rows(people, source_records)
-            model.record = create_record(rows, source_records, config.has_text_prior)
-            model.record.components, checkpoint_keys = components.inspect_model(model, is_custom)
-            checkpoint_keys = list(dict.fromkeys([*checkpoint_keys, *initial_weights]))
-            trainer = build_trainer(model, criterion, optimizer, scheduler, scheduler_interval, accelerator)
-            checkpoint = find_matching_run(directory, model, people) if directory else None
-        accelerator.wait_for_everyone()  # every process must read the directory before the first one writes
+        # Data. One process fills the crop cache, and the others reuse it.
+        record, rows = create_record(
+            people, config, [x.record for x in (model, teacher, source) if x is not None]
+        )
+        record.components, stored_keys = components.describe_components(state, custom)
+        with create_lock(record.dataset_hash), run.persist_face_boxes(rows, config):
+            train_set, val_set = EmotionDataset(rows, "train", config), EmotionDataset(rows, "val", config)
+        record.sample_counts = {"train": len(train_set), "val": len(val_set)}
 
-        def report_epoch() -> None:
-            history = trainer.model.record.history
-            accelerator.log(history[-1], step=len(history))
-            if on_epoch and accelerator.is_main_process:
-                on_epoch(pd.DataFrame(history))
+        # Weights: from the run's last epoch, or else the initial ones.
+        prior_logits = components.compute_prior_logits(train_set.labels, config, criterion is not None)
+        if not run.resume(state, record):
+            model.load_state_dict(initial_weights, strict=False)
+            if (
+                config.initialize_head
+                and config.fusion != "ridge"
+                and isinstance(model, AMSA)
+                and model.is_untrained
+            ):
+                initialize_head(model, train_set, prior_logits)
+            state.best_weights = copy_weights(model, [*stored_keys, *initial_weights])
+            if isinstance(optimizer, torch.optim.Optimizer):  # an interrupted first epoch would change it
+                run.save_progress(state)
 
-        if checkpoint and checkpoint.is_finished:
-            checkpoint.restore_model(model, checkpoint.read_weights())
-            if on_epoch:
-                logger.info(f"{directory} already holds this run, finished: loading it.")
-            report_epoch()
-            return cast(AMSA, model.eval())
-
-        # 2. Crop the images. One process fills the cache, and the others reuse it.
-        save_directory = directory if accelerator.is_main_process else None
-        with create_lock(model.record.dataset_hash), persist_face_boxes(save_directory, rows, config):
-            train_set, val_set = (EmotionDataset(rows, split, config) for split in ("train", "val"))
-        model.record.sample_counts = {"train": len(train_set), "val": len(val_set)}
-
-        # 3. Train.
+        # Epochs.
         if config.fusion == "ridge" and isinstance(model, AMSA):
-            train_linear_probe(model, train_set, val_set, people)
-            report_epoch()
+            epochs = train_linear_probe(model, train_set, val_set, people)
         else:
-            prior_logits = compute_prior_logits(train_set.labels, config, criterion is not None)
-            if checkpoint:
-                logger.info(f"Resuming {directory} after epoch {len(checkpoint.record.history)}.")
-                best_weights = load_progress(checkpoint, model, trainer.loss_function, trainer.optimizer)
-            else:
-                model.load_state_dict(initial_weights, strict=False)
-                if config.initialize_head and isinstance(model, AMSA) and model.is_untrained:
-                    initialize_head(model, train_set, prior_logits)
-                best_weights = copy_state(model, checkpoint_keys)
-            teacher_outputs = compute_teacher_outputs(teacher, train_set, prior_logits) if teacher else None
-            trainer.fit(train_set, val_set, best_weights, teacher_outputs, save_directory, report_epoch)
+            loss_function = add_distillation(state.loss_function, teacher, train_set, prior_logits, config)
+            epochs = train_epochs(state, train_set, val_set, loss_function)
+        for row in epochs:
+            if not record.history or row["val_map"] > record.val_map:
+                record.best_epoch, state.best_weights = (
+                    len(record.history) + 1,
+                    copy_weights(model, state.best_weights),
+                )
+            record.history.append(row)
+            run.save_progress(state)
+            run.log_epoch(record.history)
+            if on_epoch and is_main_process():
+                on_epoch(pd.DataFrame(record.history))
 
-        # 4. Fit the thresholds, and save.
-        finalize_record(model, val_set)
-        if save_directory:
-            write_checkpoint(model, checkpoint_keys, save_directory)
-        accelerator.wait_for_everyone()
+        # Keep the best epoch, fit its thresholds, and save.
+        model.load_state_dict(state.best_weights, strict=False)
+        fit_thresholds(model, val_set)
+        run.finish(model, state.best_weights)
         return cast(AMSA, model.eval())
 
 
-@contextmanager
-def open_run(directory: Path | None, log_with: str | None) -> Iterator[Accelerator]:
-    """Lock `directory` and start the tracker. On exit, release both and restore the caller's RNG state."""
-    if log_with and not directory:
-        raise AmsaError(f"{log_with=} requires a run directory. Pass out= too.")
-    if log_with == "tensorboard":
-        with require_extra("tensorboard", "Logging to TensorBoard"):
-            import tensorboard  # noqa: F401 (accelerate would skip a missing tracker silently)
-    with ExitStack() as stack:
-        accelerator = stack.enter_context(open_accelerator(log_with, directory))
-        gpu_count = torch.cuda.device_count() if accelerator.device.type == "cuda" else 0
-        stack.enter_context(torch.random.fork_rng(range(gpu_count)))
-        if directory and accelerator.is_main_process:
-            stack.enter_context(lock_run_directory(directory))
-        accelerator.init_trackers("logs")
-        for tracker in accelerator.trackers:
-            stack.callback(tracker.finish)
-        yield accelerator
+def train_epochs(
+    state: TrainingState, train_set: EmotionDataset, val_set: EmotionDataset, loss_function: LossFunction
+) -> Iterator[dict[str, float]]:
+    """Run the epochs that the model's history lacks, and yield the metrics of each."""
+    model, config = state.model, state.model.config
+    rank, world_size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    image_ids = pd.factorize(train_set.annotations["path"])[0]
+    sampler = GroupedBatchSampler(image_ids, config.batch_size, config.seed, rank, world_size)
+    train_loader = build_loader(attach_cached_features(model, train_set), sampler)
+    val_batches = split_into_batches(range(len(val_set)), config.batch_size)
+    val_loader = build_loader(attach_cached_features(model, val_set), val_batches)
+    module: nn.Module = CachedModel(model)
+    if world_size > 1:  # a batch without faces leaves an encoder unused
+        module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
+
+    for epoch in range(len(model.record.history) + 1, config.epochs + 1):
+        start_time, learning_rate = time.perf_counter(), float(state.optimizer.param_groups[0]["lr"])
+        sampler.set_epoch(epoch)
+        torch.manual_seed(sampler.epoch_seed)
+        scheduler = state.scheduler if state.is_scheduled_per_batch else None
+        loss = train_one_epoch(
+            module, train_loader, loss_function, state.optimizer, state.scaler, scheduler, config.augment
+        )
+        if not math.isfinite(loss):
+            raise AmsaError(f"The loss is {loss} in epoch {epoch}. Lower the learning rates.")
+        model.zero_grad()
+        metrics = validate(CachedModel(model), val_loader, state.loss_function)
+        state.step_scheduler(metrics)
+        seconds = time.perf_counter() - start_time
+        yield {"epoch": epoch, "loss": loss, **metrics, "seconds": seconds, "learning_rate": learning_rate}
+
+
+def train_linear_probe(
+    model: AMSA, train_set: EmotionDataset, val_set: EmotionDataset, annotations: pd.DataFrame
+) -> Iterator[dict[str, float]]:
+    """Fit the head in closed form, and yield that as the only epoch."""
+    if not model.record.history:
+        start_time = time.perf_counter()
+        fit_linear_probe(
+            model, train_set, val_set, annotations.loc[annotations["split"] == "train", model.categories]
+        )
+        loss, metrics = compute_metrics(model, train_set)["val_loss"], compute_metrics(model, val_set)
+        yield {"epoch": 1, "loss": loss, **metrics, "seconds": time.perf_counter() - start_time}
+
+
+def add_distillation(
+    loss_function: LossFunction,
+    teacher: AMSA | None,
+    dataset: EmotionDataset,
+    prior_logits: Tensor,
+    config: Config,
+) -> LossFunction:
+    """Add the distance to a teacher's outputs, with each of its logits' mean moved to `prior_logits`."""
+    if teacher is None:
+        return loss_function
+    logits, vad, _ = run_inference(teacher, EmotionDataset(dataset.annotations, "train", teacher.config))
+    logits = logits[:, [teacher.categories.index(name) for name in dataset.categories]]
+    targets = torch.cat([logits - logits.mean(dim=0) + prior_logits, vad], dim=1).to(get_device(teacher))
+
+    def compute_loss(logits: Tensor, vad: Tensor, batch: Batch) -> Tensor:
+        distance = distillation_loss(torch.cat([logits, vad], dim=1), targets[batch["index"]])
+        return loss_function(logits, vad, batch) + config.teacher_weight * distance
+
+    return compute_loss
+
+
+def load_finished_run(directory: Path, on_epoch: EpochCallback) -> AMSA:
+    model = load(directory)
+    if on_epoch and is_main_process():
+        logger.info(f"{directory} already holds this run, finished: loading it.")
+        on_epoch(pd.DataFrame(model.record.history))
+    return model
 
 
 @contextmanager
-def translate_memory_errors(config: Config) -> Iterator[None]:
-    try:
+def set_up_process(config: Config) -> Iterator[None]:
+    """Seed the RNG until the exit. Under a launcher, also join the other processes, and wait for them."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group()
+    wait_for_others = dist.barrier if dist.is_initialized() else lambda: None
+    remedy = f"try batch_size={max(config.batch_size // 2, 2)}"
+    wait_for_others()  # every process has read the run directory before the first one writes
+    with torch.random.fork_rng(range(torch.cuda.device_count())), translate_memory_errors(remedy):
+        torch.manual_seed(config.seed)
         yield
-    except torch.OutOfMemoryError as error:
-        raise AmsaError(
-            f"The GPU is out of memory with batch_size={config.batch_size}. Close other programs and "
-            f"notebooks that use it, or try batch_size={max(config.batch_size // 2, 2)}."
-        ) from error
+    wait_for_others()
 
 
-@contextmanager
-def restore_metadata_on_error(model: object) -> Iterator[None]:
-    """Leave a caller's model with its own config and record if the call is refused."""
-    metadata = {name: getattr(model, name) for name in ("config", "record") if hasattr(model, name)}
-    try:
-        yield
-    except Exception:
-        for name, value in metadata.items():
-            setattr(model, name, value)
-        raise
-
-
-def check_compatibility(model: EmotionModel, teacher: EmotionModel | None) -> None:
+def check_compatibility(model: EmotionModel, teacher: EmotionModel | None, custom: list[str]) -> None:
+    if model.config.fusion == "ridge" and set(custom) - {"model"}:
+        raise AmsaError("fusion='ridge' has no training loop. For custom components, set fusion='concat'.")
     if teacher and not set(model.record.categories) <= set(teacher.record.categories):
         raise AmsaError(f"teacher={model.config.teacher!r} lacks some of the data's categories.")
     is_clip = isinstance(model, AMSA) and all(encoder.is_clip for encoder in model.encoders.values())
@@ -192,49 +244,3 @@ def check_compatibility(model: EmotionModel, teacher: EmotionModel | None) -> No
         raise AmsaError("word_prior requires a CLIP backbone in every branch. Set word_prior=0.")
     for category in model.config.descriptions:
         check_choice("described category", category, model.record.categories)
-
-
-def build_trainer(
-    model: EmotionModel,
-    criterion: Criterion | None,
-    optimizer: components.OptimizerArgument,
-    scheduler: components.SchedulerArgument,
-    scheduler_interval: str | None,
-    accelerator: Accelerator,
-) -> Trainer:
-    """Build the default for each component that is None, and describe the others in the model's record."""
-    loss_function = build_loss_function(model.config, criterion).to(accelerator.device)
-    built_optimizer = components.build_optimizer(model, loss_function, optimizer)
-    built_scheduler = components.build_scheduler(built_optimizer, model.config, scheduler)
-    record = model.record
-    if criterion is not None:
-        record.components["criterion"] = components.describe_criterion(
-            criterion, len(record.categories), accelerator.device
-        )
-    if optimizer is not None:
-        record.components["optimizer"] = components.describe_optimizer(built_optimizer)
-    if scheduler is not None:
-        record.components["scheduler"] = components.describe_scheduler(built_scheduler)
-    if scheduler_interval is not None:
-        check_choice("scheduler_interval", scheduler_interval, ["epoch", "batch"])
-        record.components["scheduler_interval"] = scheduler_interval
-    if isinstance(model, AMSA) and not model.is_untrained:
-        record.start_hash = hash_weights(model.head)
-    components.compute_reference_outputs(model)  # validates a custom model's output shapes
-    return Trainer(model, loss_function, built_optimizer, built_scheduler, scheduler_interval, accelerator)
-
-
-def train_linear_probe(
-    model: AMSA, train_set: EmotionDataset, val_set: EmotionDataset, annotations: pd.DataFrame
-) -> None:
-    """Fit the linear probe, and record it as one epoch."""
-    start_time = time.perf_counter()
-    fit_linear_probe(
-        model, train_set, val_set, annotations.loc[annotations["split"] == "train", model.categories]
-    )
-    row = {
-        "epoch": 1,
-        "loss": compute_metrics(model, train_set)["val_loss"],
-        **compute_metrics(model, val_set),
-    }
-    model.record.history, model.record.best_epoch = [row | {"seconds": time.perf_counter() - start_time}], 1

@@ -2,11 +2,12 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import batched
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,9 @@ from torch import Tensor, nn
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.utils.files import hash_values
 from amsa_lib.utils.logging import logger
+
+DTYPES = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+MAX_THREAD_COUNT = 8
 
 
 def select_device() -> torch.device:
@@ -48,28 +52,34 @@ def get_device(module: nn.Module) -> torch.device:
     return next(module.parameters()).device
 
 
-def select_mixed_precision() -> str:
-    """Return "bf16", "fp16" or "no". GPUs before Ampere, such as the T4, only emulate bfloat16."""
-    if setting := os.environ.get("ACCELERATE_MIXED_PRECISION"):
-        return setting
-    if select_device().type == "cuda":
-        return "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+def select_training_dtype(device: torch.device) -> torch.dtype:
+    """Return the autocast dtype of a training step on `device`. Everything else runs in float32."""
+    if name := os.environ.get("ACCELERATE_MIXED_PRECISION"):
+        check_choice("ACCELERATE_MIXED_PRECISION", name, DTYPES)
+        return DTYPES[name]
+    if device.type == "cuda":  # GPUs before Ampere, such as the T4, only emulate bfloat16
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, mixed_precision: str) -> torch.autocast:
-    dtype = torch.float16 if mixed_precision == "fp16" else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=mixed_precision != "no")
+@contextmanager
+def translate_memory_errors(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        message = f"The GPU is out of memory. Close other programs and notebooks that use it, or {remedy}."
+        raise AmsaError(message) from error
 
 
 @contextmanager
 def evaluation_mode(module: nn.Module) -> Iterator[None]:
-    """Call `module.eval()`, and restore the mode of each submodule on exit."""
+    """Run `module` in evaluation mode and in float32. On exit, restore the mode of each submodule."""
     training_modules = [submodule for submodule in module.modules() if submodule.training]
     if training_modules:
         module.eval()
     try:
-        yield
+        with torch.autocast(get_device(module).type, enabled=False):
+            yield
     finally:
         for submodule in training_modules:
             submodule.training = True
@@ -80,65 +90,23 @@ def is_patched(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def is_trainable(module: nn.Module) -> bool:
-    return any(parameter.requires_grad for parameter in module.parameters())
-
-
-def hash_weights(module: nn.Module) -> str:
-    tensors = module.state_dict().values()
-    return hash_values([zlib.crc32(tensor.cpu().float().numpy().ravel("K").data) for tensor in tensors])
+def hash_tensors(tensors: Iterable[Tensor]) -> str:
+    return hash_values([zlib.crc32(x.detach().cpu().float().numpy().ravel("K").data) for x in tensors])
 
 
 def apply_to_unique(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    """Compute `function(images)`, evaluating it only once for identical images.
-
-    People in one image share their context crop, and missing faces are all zeros, so this saves about a
-    third of the work. It is skipped on a GPU, where a constant batch shape is faster.
-    """
-    if images.device.type != "cpu" or images.requires_grad:
-        return function(images)
-    first_index: dict[bytes, int] = {}
-    representatives = [first_index.setdefault(image.numpy().tobytes(), i) for i, image in enumerate(images)]
-    unique = list(first_index.values())
-    if len(unique) == len(images):
-        return function(images)
-    return function(images[unique])[[unique.index(index) for index in representatives]]
+    """Return `function(images)`, computed once for consecutive equal images, such as a group's scene."""
+    is_first = torch.ones(len(images), dtype=torch.bool, device=images.device)
+    is_first[1:] = (images[1:] != images[:-1]).flatten(1).any(dim=1)
+    return function(images[is_first])[is_first.cumsum(dim=0) - 1]
 
 
-def map_in_threads[T](function: Callable[..., T], arguments: Sequence[tuple[object, ...]]) -> Iterator[T]:
-    """Like itertools.starmap, with one thread per core. MTCNN is too small for intra-op parallelism."""
-    if len(arguments) == 1:
-        yield function(*arguments[0])
-        return
-    thread_count = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(
-            min(thread_count, 8), initializer=torch.set_num_threads, initargs=(1,)
-        ) as pool:
-            for batch in batched(arguments, 32):  # bounds the work that delays an interrupt
-                yield from pool.map(lambda values: function(*values), batch)
+def map_in_threads[T](function: Callable[..., T], *iterables: Iterable[Any]) -> Iterator[T]:
+    """Like `map`, with a thread for each core. Pillow and PyTorch release the GIL."""
+    previous_count, thread_count = torch.get_num_threads(), min(os.process_cpu_count() or 1, MAX_THREAD_COUNT)
+    try:  # MTCNN is too small for intra-op parallelism
+        with ThreadPoolExecutor(thread_count, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            for batch in batched(zip(*iterables, strict=True), 256):  # bounds the memory of pending results
+                yield from pool.map(lambda arguments: function(*arguments), batch)
     finally:
-        torch.set_num_threads(thread_count)
-
-
-def batch_by_weight[T](
-    items: Iterable[T], batch_size: int, get_weight: Callable[[T], int], max_weight: int
-) -> Iterator[list[T]]:
-    """Like itertools.batched, but a batch ends early when its total weight reaches `max_weight`."""
-    batch: list[T] = []
-    for item in items:
-        batch.append(item)
-        if len(batch) == batch_size or sum(map(get_weight, batch)) >= max_weight:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
-
-
-def prefetch[T](items: Iterator[T]) -> Iterator[T]:
-    """Compute each next item in a background thread. No item may be None."""
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(next, items, None)
-        while (item := future.result()) is not None:
-            future = pool.submit(next, items, None)
-            yield item
+        torch.set_num_threads(previous_count)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -116,18 +117,32 @@ class FileCache:
                 temporary_path.replace(self.directory / key)
             finally:
                 temporary_path.unlink(missing_ok=True)
-        if key.startswith("000"):  # one write in 4,096, as keys are hashes
+        # Keys are uniformly random, so this holds about 50 times while the limit's worth of bytes is written.
+        if is_cache_key(key) and int(key, 16) / 16**HASH_LENGTH * get_cache_limit() < 50 * len(content):
             evict_entries()
 
 
+def is_cache_key(name: str) -> bool:
+    """Whether `name` has the form of `hash_values`. The cache deletes nothing of another name."""
+    return bool(re.fullmatch(f"[0-9a-f]{{{HASH_LENGTH}}}", name))
+
+
+def get_cache_limit() -> float:
+    """Return AMSA_CACHE_GB in bytes."""
+    text = os.environ.get("AMSA_CACHE_GB") or str(DEFAULT_LIMIT_GB)
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return 1e9 * float(text)
+    raise AmsaError(f"AMSA_CACHE_GB must be a number of gigabytes, such as 5, but is {text!r}.")
+
+
 def evict_entries() -> None:
-    """Delete the least recently used crops and features beyond AMSA_CACHE_GB. A miss recomputes them."""
-    remaining_bytes, entries = 1e9 * float(os.environ.get("AMSA_CACHE_GB") or DEFAULT_LIMIT_GB), []
-    for namespace in ("crops", "features"):
-        for directory, _, filenames in (get_cache_directory() / namespace).walk():
-            for path in (directory / name for name in filenames if not name.endswith(".partial")):
-                with suppress(FileNotFoundError):  # another process may be evicting too
-                    entries.append((path.stat(), path))
+    """Delete the least recently used crops and features beyond 80% of the limit. A miss recomputes them."""
+    root, remaining_bytes, entries = get_cache_directory(), 0.8 * get_cache_limit(), []
+    for path in [*root.glob("crops/*"), *root.glob("features/*/*")]:
+        with suppress(FileNotFoundError):  # another process may be evicting too
+            if all(map(is_cache_key, path.relative_to(root).parts[1:])):
+                entries.append((path.stat(), path))
     for stat, path in sorted(entries, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
         if (remaining_bytes := remaining_bytes - stat.st_size) < 0:
             with suppress(OSError):

@@ -6,7 +6,8 @@ from functools import cache
 from pathlib import Path
 
 import torch
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from amsa_lib.errors import AmsaError
@@ -17,8 +18,15 @@ MAX_ETAG_TIMEOUT = 86_400  # seconds. Some mirrors configure years, which overfl
 
 
 @cache
-def download_hub_file(name: str, filename: str) -> Path:
-    return Path(hf_hub_download(name.removeprefix(HUB_PREFIX), filename, tqdm_class=ProgressBar))
+def download_hub_file(name: str, filename: str) -> Path | None:
+    """Return a file of repository `name`, or None if the repository is known to have no such file."""
+    repository = name.removeprefix(HUB_PREFIX)
+    try:
+        return Path(hf_hub_download(repository, filename, tqdm_class=ProgressBar))
+    except EntryNotFoundError as error:
+        if isinstance(error, LocalEntryNotFoundError) and not try_to_load_from_cache(repository, filename):
+            raise  # the request failed, and the cache has no earlier answer
+        return None
 
 
 @contextmanager

@@ -16,6 +16,9 @@ from amsa_lib.errors import AmsaError
 pillow_heif.register_heif_opener()
 
 type ImageSource = str | Path | bytes | Image.Image | np.ndarray
+IMAGE_SUFFIXES = {
+    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif", ".tif", ".tiff",
+}  # fmt: skip
 ORIENTATION_TAG = Image.ExifTags.Base.Orientation
 TRANSPOSITIONS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -8,12 +8,16 @@ from typing import Any
 
 from tqdm import tqdm
 
+from amsa_lib.utils.files import FileCache, hash_values
+
+MAX_LISTED_ITEMS = 10
+
 
 class ProgressBarHandler(logging.Handler):
     """Prints above any active progress bar, and only in the first process of a distributed run."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if os.environ.get("LOCAL_RANK", "0") == "0":
+        if is_main_process():
             tqdm.write(self.format(record))
 
 
@@ -21,6 +25,10 @@ logger = logging.getLogger("amsa_lib")
 logger.addHandler(ProgressBarHandler())
 logger.setLevel(logger.level or logging.INFO)
 logger.propagate = False
+
+
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def is_notebook() -> bool:
@@ -41,3 +49,13 @@ def show_progress[T](
     items: Iterable[T], description: str, unit: str, total: int | None = None
 ) -> Iterable[T]:
     return ProgressBar(items, description, total, unit=unit)
+
+
+def format_list(items: Iterable[str], separator: str = ", ") -> str:
+    """Join the distinct `items`. A long list is cut, and the text names a file that has all of it."""
+    items = list(dict.fromkeys(items))
+    if len(items) > MAX_LISTED_ITEMS:
+        cache, key = FileCache("lists"), f"{hash_values(items)}.txt"
+        cache.set(key, "\n".join(items).encode(errors="backslashreplace"))
+        items[MAX_LISTED_ITEMS:] = [f"... all {len(items):,} are in {cache.directory / key}"]
+    return separator.join(items)

@@ -19,8 +19,7 @@ from amsa_lib.inference.predict import predict_frames
 from amsa_lib.inference.sources import OUTPUT_MARKER, Frame, get_source_type
 from amsa_lib.inference.thresholds import select_labels
 from amsa_lib.inference.video import open_video_writer
-from amsa_lib.models.amsa import AMSA, EmotionModel
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.amsa import AMSA, EmotionModel, ModelMetadata
 from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.visualization.annotation import LABEL_COUNT, annotate_image
 from amsa_lib.visualization.style import PRIMARY_COLOR, StyledFigure, apply_style
@@ -57,12 +56,25 @@ def export_predictions(
         results = ((frame, table.drop(columns="file")) for frame, table in results)
     predictions = write_outputs(results, staging_directory, model, explore)
     files = [path for path in staging_directory.rglob("*") if path.is_file()]
+    if (output_directory / CSV_NAME).exists():
+        delete_outputs(output_directory)
     for path in sorted(files, key=lambda path: path.name == CSV_NAME):  # the CSV comes last
         target = output_directory / path.relative_to(staging_directory)
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
     shutil.rmtree(work_directory)
     return predictions
+
+
+def delete_outputs(output_directory: Path) -> None:
+    """Delete the previous command's annotated files. A subdirectory with its own CSV is another command's."""
+    for directory, subdirectories, filenames in output_directory.walk():
+        subdirectories[:] = [
+            x for x in subdirectories if x[0] != "." and not (directory / x / CSV_NAME).exists()
+        ]
+        for filename in filenames:
+            if Path(filename).stem.endswith(OUTPUT_MARKER):
+                (directory / filename).unlink()
 
 
 def write_outputs(

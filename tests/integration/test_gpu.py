@@ -10,15 +10,15 @@ from accelerate.utils import send_to_device
 from conftest import interrupt_training
 
 import amsa_lib as amsa
-from amsa_lib.detection.detr import load_detr
+from amsa_lib.datasets.dataset import call_model
 from amsa_lib.detection.mtcnn import load_mtcnn_stage
-from amsa_lib.inference.outputs import get_inputs
-from amsa_lib.training.objective import build_loss_function
+from amsa_lib.detection.persons import load_detr
+from amsa_lib.training.components import build_loss_function
 
 
 def compute_gradients(model, batch):
     batch = send_to_device(batch, model.device)
-    loss = build_loss_function(model.config)(*model(*get_inputs(batch)), batch)
+    loss = build_loss_function(model.config)(*call_model(model, batch), batch)
     gradients = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
     return torch.cat([gradient.flatten().cpu() for gradient in gradients])
 

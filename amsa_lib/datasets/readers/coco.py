@@ -1,63 +1,65 @@
-"""COCO JSON, as CVAT and Label Studio export it. A label is a box's category, or one of its attributes."""
+"""COCO JSON, as CVAT, Roboflow and Label Studio export it, converted to a table with a row for each box."""
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from amsa_lib.constants import BOX, VAD
-from amsa_lib.datasets.readers.custom import LabeledRows, get_split_name
+from amsa_lib.constants import BOX
+from amsa_lib.datasets.readers.csv_table import AnnotationTable, get_column_key
+from amsa_lib.datasets.table import RESERVED_NAMES, get_name_key
 from amsa_lib.errors import AmsaError
+from amsa_lib.utils.logging import logger
 
-NEUTRAL_CATEGORIES = {"person", "people", "human", "body"}
+PERSON_CLASSES = {"person", "people", "human", "body", "face"}
 TOOL_ATTRIBUTES = {"occluded", "rotation", "track_id", "keyframe"}
+SIZE_COLUMNS = ["coco_width", "coco_height"]
 
 
-def read_coco(file: Path) -> LabeledRows:
-    """Annotations of one image with the same box are one person with several labels."""
-    people: dict[tuple[object, ...], dict[str, Any]] = {}
+def read_coco(file: Path, categories: Sequence[str] | None) -> AnnotationTable:
+    """A box's class and its attributes are columns. With `categories`, boxes of other classes are omitted."""
     try:
-        content = json.loads(file.read_bytes())
-        filenames = {str(image["id"]): image["file_name"] for image in content["images"]}
-        names = {str(category["id"]): category["name"] for category in content["categories"]}
-        for entry in content["annotations"]:
-            x, y, width, height = map(float, entry["bbox"])
-            key = filenames[str(entry["image_id"])], x, y, x + width, y + height
-            person = people.setdefault(key, {"labels": {}})
-            if (name := names[str(entry["category_id"])]).lower() not in NEUTRAL_CATEGORIES:
-                person["labels"][name] = True
-            add_attributes(person, entry.get("attributes") or {})
+        if isinstance(content := json.loads(file.read_bytes()), list):
+            raise TypeError("it may be Label Studio's own JSON: export as COCO, with a box for each label")
+        images = {str(image["id"]): image for image in content["images"]}
+        names = {str(category["id"]): category["name"].strip() for category in content["categories"]}
+        boxes = [
+            (names[str(x["category_id"])], convert_box(x, images[str(x["image_id"])]))
+            for x in content["annotations"]
+        ]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise AmsaError(f"{file} is not COCO JSON with images, categories and boxes ({error!r}).") from error
-    if not people:
-        raise AmsaError(f"{file} has no annotations.")
-    rows = pd.DataFrame(list(people), columns=["filename", *BOX]).join(
-        pd.DataFrame(people.values(), columns=[*VAD, "age", "gender"]).astype(dict.fromkeys(VAD, float))
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise AmsaError(f"Cannot read {file} as COCO JSON: {reason}.") from error
+
+    keys, rows, counts = set(map(get_name_key, categories or [])), [], Counter[str]()
+    for name, row in boxes:
+        is_label = name.lower() not in PERSON_CLASSES
+        if not all(map(str.strip, [name, *row])) or (is_label and get_column_key(name) in RESERVED_NAMES):
+            raise AmsaError(
+                f"{file} has a label with a reserved or empty name, in class {name!r}. Rename it."
+            )
+        is_person = not (keys and is_label) or bool(keys & set(map(get_name_key, [name, *row])))
+        counts[name if is_person else f"{name}, left out"] += 1
+        rows += [row | {name: "1"} if is_label else row] * is_person
+    listing = "; ".join(f"{name}: {count}" for name, count in counts.items())
+    logger.info(
+        f"Boxes of {file.name} ({listing}). Each counts as a person, unless categories= omits its class."
     )
-    if ((rows[VAD] < 1) | (rows[VAD] > 10)).any(axis=None):
-        raise AmsaError(f"{file} has a valence, arousal or dominance that is not from 1 to 10.")
-    labels = pd.DataFrame([person["labels"] for person in people.values()], rows.index).eq(True)
-    if not all(str(name).strip() for name in labels):
-        raise AmsaError(f"{file} has a label with an empty name. Name each category and attribute in use.")
-    split = get_split_name(file.stem.removeprefix("instances_"))
-    return LabeledRows(rows.assign(split=split, upright=True, path_hint=""), labels)
+    spellings = {get_column_key(name): name for row in reversed(rows) for name in row}
+    rows = [{spellings[get_column_key(name)]: cell for name, cell in row.items()} for row in rows]
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    return AnnotationTable(
+        file, dict(enumerate([header, *([row.get(x, "") for x in header] for row in rows)], 1))
+    )
 
 
-def add_attributes(person: dict[str, Any], attributes: dict[str, Any]) -> None:
-    """A checkbox is the label of its name, and a selection is the label of its value."""
-    for name, value in attributes.items():
-        if name.lower() in VAD:
-            person[name.lower()] = np.nan if value in ("", None) else float(value)
-        elif name.lower() in ("age", "gender"):
-            person[name.lower()] = str(value).capitalize() or None
-        elif name.lower() in TOOL_ATTRIBUTES:
-            continue
-        elif str(value).lower() in ("true", "false"):
-            person["labels"][name] = person["labels"].get(name) or str(value).lower() == "true"
-        elif name.lower() in ("emotion", "emotions", "label", "labels") and value not in (
-            "",
-            "__undefined__",
-        ):
-            person["labels"] |= dict.fromkeys(value if isinstance(value, list) else [value], True)
+def convert_box(annotation: dict[str, Any], image: dict[str, Any]) -> dict[str, str]:
+    attributes = annotation.get("attributes") or {}
+    if float(attributes.get("rotation") or annotation.get("rotation") or 0) % 360:
+        raise ValueError(f"a box in {image['file_name']} is rotated. Draw it upright")
+    x, y, width, height = map(float, annotation["bbox"])
+    row = {"filename": image["file_name"], **dict(zip(BOX, [x, y, x + width, y + height], strict=True))}
+    row |= {column: image.get(column.removeprefix("coco_")) or None for column in SIZE_COLUMNS}
+    row |= {name: value for name, value in attributes.items() if name.lower() not in TOOL_ATTRIBUTES}
+    return {name: "" if value is None else str(value).strip() for name, value in row.items()}

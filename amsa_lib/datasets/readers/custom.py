@@ -1,121 +1,131 @@
-"""A user's own table: one row per person, with labels as tick columns or as one column of names."""
+"""A user's own tables: labels as columns of 1 and 0, or as one column of names."""
 
+import re
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from amsa_lib.constants import BOX, SPLITS, VAD
-from amsa_lib.datasets.readers.csv_table import FALSE_VALUES, TRUE_VALUES, AnnotationTable, get_column_key
-from amsa_lib.datasets.table import FILE_COLUMNS, hash_images, list_label_columns
+from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
+from amsa_lib.datasets.readers.coco import SIZE_COLUMNS
+from amsa_lib.datasets.readers.csv_table import (
+    FALSE_VALUES,
+    MISSING_VALUES,
+    TRUE_VALUES,
+    AnnotationTable,
+    get_column_key,
+)
+from amsa_lib.datasets.table import RESERVED_NAMES, get_name_key
 from amsa_lib.errors import AmsaError
 from amsa_lib.utils.logging import logger
 
-SAMPLE_COUNT = 200
-SPLIT_FRACTIONS = {"train": 0.7, "val": 0.15, "test": 0.15}
-
-RESERVED_KEYS = set(map(get_column_key, [*list_label_columns([]), *FILE_COLUMNS, "labels"]))
-ID_KEYS = {"index", "id", "person"}
-SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+KNOWN_KEYS = set(map(get_column_key, [*RESERVED_NAMES, *SIZE_COLUMNS, "id"]))
+SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(["valid", "validation", "dev"], "val")
 
 
-def check_box_format(table: pd.DataFrame, name: str) -> None:
-    """Refuse a file whose boxes as a whole are in another format. A few bad boxes are excluded later."""
-    rows = table[table["has_image"]]
-    rows = rows.iloc[:: len(rows) // SAMPLE_COUNT + 1]
-    longer_sides = rows["path"].map(read_longer_side).to_numpy(float)
-    boxes = rows[BOX].to_numpy(float)[np.isfinite(longer_sides)]
-    extents, sides = boxes[:, 2:].max(axis=1, initial=0), longer_sides[np.isfinite(longer_sides)]
-    if len(boxes) < 5:
-        return
-    causes = {
-        "x, y, width, height": (boxes[:, 2:] <= boxes[:, :2]).any(axis=1).mean() > 0.15,
-        "percentages or fractions of the image": extents.max() <= 100.5 and np.median(sides) > 250,
-        "for larger copies of the images": (extents > 1.1 * sides).mean() > 0.15,
+def read_custom_tables(
+    tables: list[AnnotationTable], categories: Sequence[str] | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return the rows of all `tables`, and the category names. Without a box, a row's box is NaN."""
+    header = {key: name for table in tables for key, name in table.header.items() if key not in KNOWN_KEYS}
+    cells = pd.concat([table.cells for table in tables]).fillna("")
+    requested = set(map(get_name_key, categories or []))
+    is_open = categories is None or categories is CATEGORIES  # read_emotic must notice other labels
+    columns = [
+        name
+        for key, name in header.items()
+        if key in requested or (is_open and is_boolean_column(cells[key]))
+    ]
+    labels = pd.concat([parse_labels(table, columns) for table in tables], ignore_index=True).eq(True)
+    spellings = {
+        get_name_key(name): name for name in [*labels.columns[::-1], *CATEGORIES, *(categories or [])]
     }
-    if cause := next((text for text, applies in causes.items() if applies), None):
-        raise AmsaError(f"The boxes of {name} seem to be {cause}. Expected x1, y1, x2, y2 in pixels.")
+    labels = labels.T.groupby(lambda name: spellings[get_name_key(name)], sort=False).any().T
+
+    names, unused = list(categories or labels), [name for name in header.values() if name not in columns]
+    others = [name for name in labels if name not in names and labels[name].any()]
+    if reserved := [name for name in names if get_name_key(name) in set(map(get_name_key, RESERVED_NAMES))]:
+        raise AmsaError(f"A category cannot be called {reserved[0]!r}, which is a reserved column name.")
+    if others and categories is CATEGORIES:
+        raise AmsaError(
+            f"{tables[0].name} has the label {others[0]!r}, which is not one of the 26. Use read_annotations."
+        )
+    if not set(names) & set(labels):
+        raise AmsaError(
+            f"{tables[0].name} has no labels. Add a column of 1 and 0 for each, or a column 'labels'."
+        )
+    if categories is not CATEGORIES:
+        logger.info(
+            f"Categories: {', '.join(names)}." + f" Labels not asked for: {', '.join(others)}." * bool(others)
+        )
+    if unused:
+        logger.warning(
+            f"Unused columns, which are not a requested or varying yes or no: {', '.join(unused)}."
+        )
+    is_numeric = [cells[get_column_key(name)].str.fullmatch(r"[-\d.,\[\] ]+").all() for name in unused]
+    has_box = bool(set(BOX) & set(cells) or "box" in "".join(header) or sum(is_numeric) >= len(BOX))
+    rows = pd.concat([read_rows(table, has_box) for table in tables], ignore_index=True)
+    return rows.join(labels.reindex(columns=names, fill_value=False)), names
 
 
-def read_longer_side(path: str) -> float:
-    with suppress(Exception), Image.open(path) as image:  # preprocessing names an unreadable image
-        return max(image.size)
-    return np.nan
-
-
-def assign_splits(table: pd.DataFrame) -> pd.Series:
-    """Split the images in the order of their content hashes, whatever the row order and file names."""
-    hashes = hash_images(table[table["has_image"]])
-    position = (hashes.rank(method="dense") - 0.5) / max(hashes.nunique(), 1)
-    bins = np.cumsum([0, *SPLIT_FRACTIONS.values()])
-    splits = pd.cut(position.astype(float), bins, labels=list(SPLIT_FRACTIONS)).astype(object)
-    return splits.reindex(table.index, fill_value="train")
-
-
-class LabeledRows(NamedTuple):
-    rows: pd.DataFrame
-    labels: pd.DataFrame  # a bool column for each label name in the file, with the index of `rows`
-
-
-def read_custom_table(table: AnnotationTable, categories: Sequence[str] | None) -> LabeledRows:
-    """By default, a box refers to the image after its EXIF rotation."""
-    labels, upright = parse_labels(table, categories), table.get_column("upright", required=False)
-    if unused := [n for key, n in table.header.items() if key not in RESERVED_KEYS and n not in labels]:
-        logger.warning(f"Unused columns of {table.file.name}: {', '.join(unused)}.")
-    rows = build_rows(table, get_columns(table, BOX), get_columns(table, VAD, required=False)).assign(
-        split=parse_splits(table),
-        upright=table.parse_booleans(upright) | (upright == ""),
-        path_hint=table.get_column("path", required=False),
+def is_boolean_column(cells: pd.Series) -> bool:
+    """Whether the filled cells are mostly yes or no, and some cell means no. The others are then errors."""
+    values = cells.str.lower()
+    is_boolean = values[values != ""].isin(TRUE_VALUES | FALSE_VALUES)
+    return bool(
+        is_boolean.mean() >= 0.8
+        and (values.isin(FALSE_VALUES).any() or ("x" in set(values) and values.nunique() > 1))
     )
-    return LabeledRows(rows, labels)
+
+
+def parse_labels(table: AnnotationTable, columns: list[str]) -> pd.DataFrame:
+    """Return a bool column for each of `columns`, and for each name in the column "labels"."""
+    is_required = table.file.suffix.lower() != ".json"  # a COCO file lacks the classes that it does not use
+    labels = {name: table.parse_booleans(table.get_column(name, is_required)) for name in columns}
+    names = table.get_column("labels", required=False).str.split("[,;|]").explode().str.strip(" []'\"")
+    for name in names[~names.str.lower().isin(MISSING_VALUES)].unique():
+        labels[name] = table.cells.index.isin(names.index[names == name]) | labels.get(name, False)
+    return pd.DataFrame(labels, table.cells.index, dtype=bool)
+
+
+def read_rows(table: AnnotationTable, has_box: bool) -> pd.DataFrame:
+    """By default, a box refers to the image after its EXIF rotation."""
+    rows = build_rows(
+        table, [table.get_column(name) for name in BOX * has_box], [table.get_column(x, False) for x in VAD]
+    )
+    upright, splits = table.get_column("upright", required=False), table.get_column("split", required=False)
+    if "split" in table.cells:
+        table.reject_cells(splits, ~splits.str.lower().isin(SPLIT_NAMES), "is not train, val or test")
+    return rows.assign(
+        split=splits.str.lower().map(SPLIT_NAMES).astype(object),
+        upright=table.parse_booleans(upright) | (upright == ""),
+        path=table.get_column("path", required=False),
+        source=[(table.file, table.sheet)] * len(rows),
+        **{
+            name: table.parse_numbers(table.get_column(name, False), allow_empty=True)
+            for name in SIZE_COLUMNS
+        },
+    )
 
 
 def build_rows(table: AnnotationTable, box: list[pd.Series], vad: list[pd.Series]) -> pd.DataFrame:
-    columns = {"filename": table.get_column("filename")}
+    columns = {"filename": table.get_column("filename"), **dict.fromkeys(BOX, np.nan)}
     table.reject_cells(columns["filename"], columns["filename"] == "", "is not a file name")
-    columns |= {name: table.parse_coordinates(cells) for name, cells in zip(BOX, box, strict=True)}
+    columns |= {name: table.parse_coordinates(cells) for name, cells in zip(BOX, box, strict=False)}
     for name, cells in zip(VAD, vad, strict=True):
         columns[name] = ratings = table.parse_numbers(cells, allow_empty=True)
         table.reject_cells(cells, (ratings < 1) | (ratings > 10), "is not from 1 to 10")
     for name in ("age", "gender"):
         cells = table.get_column(name, required=False)
-        columns[name] = cells.str.capitalize().where(cells != "")
+        columns[name] = cells.str.capitalize().where(~cells.str.lower().isin(MISSING_VALUES))
     return pd.DataFrame(columns)
 
 
-def get_columns(table: AnnotationTable, names: Sequence[str], required: bool = True) -> list[pd.Series]:
-    return [table.get_column(name, required) for name in names]
-
-
-def parse_labels(table: AnnotationTable, categories: Sequence[str] | None) -> pd.DataFrame:
-    """A label column is one of `categories`, or holds mostly ticks. Its other cells are errors."""
-    labels, requested_keys = {}, set(map(get_column_key, categories or []))
-    for key, name in table.header.items():
-        filled = table.cells[key][table.cells[key] != ""].str.lower()
-        is_ticks = (
-            key not in RESERVED_KEYS | ID_KEYS and filled.isin(TRUE_VALUES | FALSE_VALUES).mean() >= 0.8
-        )
-        if key in requested_keys or is_ticks:
-            labels[name] = table.parse_booleans(table.get_column(name))
-    names = table.get_column("labels", required=False).str.split("[,;|]").explode().str.strip(" []'\"")
-    for _, group in names[names != ""].groupby(names[names != ""].str.lower().to_numpy()):
-        labels[group.iloc[0]] = pd.Series(table.cells.index.isin(group.index), table.cells.index)
-    return pd.DataFrame(labels, table.cells.index, dtype=bool)
-
-
-def parse_splits(table: AnnotationTable) -> pd.Series | str | None:
-    """Return the split column, or else the split in the file's name, or else None."""
-    if "split" not in table.cells:
-        return get_split_name(table.file.stem)
-    cells = table.get_column("split")
-    splits = cells.map(get_split_name)
-    table.reject_cells(cells, splits.isna(), "is not train, val or test")
-    return splits
-
-
-def get_split_name(text: str) -> str | None:
-    name = text.lower().removeprefix("annot_arrs_")
-    return name if name in SPLITS else SPLIT_ALIASES.get(name)
+def find_split_name(*names: str) -> str | None:
+    """Return the split of the first of `names` that has just one as a word, such as instances_train2017."""
+    splits = (
+        {SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_NAMES}
+        for name in names
+    )
+    return next((found.pop() for found in splits if len(found) == 1), None)

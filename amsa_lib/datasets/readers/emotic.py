@@ -10,7 +10,7 @@ from PIL import Image
 
 from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
 from amsa_lib.datasets.readers.csv_table import AnnotationTable
-from amsa_lib.datasets.readers.custom import build_rows, get_columns, get_split_name
+from amsa_lib.datasets.readers.custom import build_rows, find_split_name
 from amsa_lib.datasets.readers.files import FileIndex
 from amsa_lib.datasets.table import list_label_columns
 from amsa_lib.errors import AmsaError, check_choice
@@ -88,10 +88,10 @@ def read_mat2py(table: AnnotationTable) -> pd.DataFrame:
 
 
 def read_kaggle(table: AnnotationTable) -> pd.DataFrame:
-    box = get_columns(table, ["X_min", "Y_min", "X_max", "Y_max"])
+    box = list(map(table.get_column, ["X_min", "Y_min", "X_max", "Y_max"]))
     labels = {name: table.parse_booleans(table.get_column(name, required=False)) for name in CATEGORIES}
-    rows = build_rows(table, box, get_columns(table, VAD)).assign(**labels)
-    width, height = map(table.parse_numbers, get_columns(table, ["Width", "Height"]))
+    rows = build_rows(table, box, list(map(table.get_column, VAD))).assign(**labels)
+    width, height = (table.parse_numbers(table.get_column(name)) for name in ("Width", "Height"))
     is_size_correct = rows["filename"].str.lower().str.startswith(("coco_", "frame_", "sun_", "labelme_"))
     return rows.assign(
         split=parse_split_name(table),
@@ -111,7 +111,7 @@ def split_list_column(table: AnnotationTable, name: str, length: int) -> list[pd
 
 
 def parse_split_name(table: AnnotationTable) -> str:
-    if not (split := get_split_name(table.file.stem)):
+    if not (split := find_split_name(table.file.stem)):
         raise AmsaError(f"The name of {table.file} must give its split: train, val or test.")
     return split
 

@@ -1,6 +1,7 @@
 """Find files by name under a directory, whatever its layout, and inside its zip archives."""
 
 import os
+import shutil
 import unicodedata
 import zipfile
 import zlib
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from amsa_lib.errors import AmsaError
-from amsa_lib.utils.files import get_or_build_directory, hash_values
+from amsa_lib.utils.files import get_or_build_directory, hash_values, is_cache_key
 from amsa_lib.utils.logging import logger, show_progress
 
 MAX_FILE_COUNT = 500_000
@@ -23,7 +24,7 @@ class FileIndex:
     def __init__(self, root: Path) -> None:
         self.paths: dict[str, list[str]] = defaultdict(list)
         self.archives: dict[Path, set[str]] = {}
-        self.pending_directories = [root]
+        self.root, self.pending_directories = root, [root]
 
     def add_directory(self, root: Path) -> None:
         for count, path in enumerate(walk_files(root)):
@@ -48,6 +49,27 @@ class FileIndex:
             del self.archives[archive]
             self.add_directory(extract_archive(archive))
         return self.paths[basename]
+
+    def list_files(self) -> list[Path]:
+        self.find("")  # indexes the root
+        return [Path(path) for paths in self.paths.values() for path in paths]
+
+    def resolve(self, filename: str, path_hint: str, directory: Path) -> str | None:
+        """Find an image relative to `directory`, or else by a path of which one is the end of the other."""
+        filename = filename.replace("\\", "/")
+        for path in (directory / filename, directory / path_hint):
+            if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a very long name)
+                return os.path.normpath(path)
+        stated, matches = [part for part in normalize_name(filename).split("/") if part != "."], {}
+        for candidate in self.find(filename):
+            parts = list(Path(normalize_name(os.path.relpath(candidate, self.root))).parts)
+            parts = parts[parts[0] == "images" and stated[-len(parts) :] != parts :]  # as exporters name it
+            if (length := min(len(parts), len(stated))) and parts[-length:] == stated[-length:]:
+                matches[candidate] = length
+        best = [path for path, length in matches.items() if length == max(matches.values())]
+        if len(best) > 1:
+            raise AmsaError(f"{filename} could be {' or '.join(best[:3])}. Add its directory to its name.")
+        return best[0] if best else None
 
 
 def normalize_name(name: str) -> str:
@@ -103,4 +125,8 @@ def extract_archive(archive: Path) -> Path:
             raise AmsaError(f"Cannot extract {archive} ({error}). Download it again.") from error
 
     key = hash_values([(member.filename, member.file_size, member.CRC) for member in members])
-    return get_or_build_directory("archives", key, extract_members)
+    directory = get_or_build_directory(f"archives/{hash_values(archive.resolve())}", key, extract_members)
+    for other in directory.parent.iterdir():  # extracted before the archive was edited
+        if other != directory and is_cache_key(other.name):
+            shutil.rmtree(other, ignore_errors=True)
+    return directory
