@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA ?=
 REPO ?= $(shell git remote get-url origin 2>/dev/null)
 
-.PHONY: lab setup test test-package test-lessons test-assignments lint test-browser test-site test-colab test-installs test-gpu bench bench-release bench-gpu notebooks figures site colab assignments grade
+.PHONY: lab setup test test-package test-lessons test-assignments lint test-browser test-site test-colab test-installs test-gpu bench bench-gpu notebooks figures site colab assignments grade
 
 lab: setup
 	$(BIN)/jupyter lab --ip=127.0.0.1 --allow-root --LabApp.default_url=/lab/tree/notebooks/00_quickstart.ipynb
@@ -43,13 +43,10 @@ test-colab test-installs test-gpu: test-%: setup
 	$(BIN)/pytest tests/integration/test_$*.py
 
 bench: setup
-	$(BIN)/python benchmarks/speed.py "$(or $(DATA),$(AMSA_DATA))" $(JOBS)
-
-bench-release: setup
-	$(BIN)/python benchmarks/release.py "$(or $(DATA),$(AMSA_DATA))" $(JOBS)
+	AMSA_DEVICE=cpu CUDA_VISIBLE_DEVICES= $(BIN)/python benchmarks/speed.py "$(or $(DATA),$(AMSA_DATA))" $(JOBS)
 
 bench-gpu: setup
-	$(BIN)/python benchmarks/gpu.py "$(or $(DATA),$(AMSA_DATA))" $(JOBS)
+	AMSA_DEVICE=cuda $(BIN)/python benchmarks/speed.py "$(or $(DATA),$(AMSA_DATA))" $(or $(JOBS),step scoring pipeline)
 
 notebooks: setup
 	$(BIN)/python docs/tools/refresh.py notebooks/*.ipynb

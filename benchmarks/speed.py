@@ -1,254 +1,226 @@
-"""Time each job beside its reference implementation, on the CPU. Run nothing else meanwhile.
+"""Time each job beside the plain way, on the device in AMSA_DEVICE. Run nothing else meanwhile.
 
     python benchmarks/speed.py DATA [JOB ...]
 
-DATA is a copy of EMOTIC in its official format. With no JOB, all run in turn.
+DATA is a copy of EMOTIC. With no JOB, all run in turn.
 """
 
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
-from itertools import compress
 from pathlib import Path
-
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+from statistics import median
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-import public_calls
 import reference_implementation as reference
-import stages
+import skimage.data
 import torch
-import workloads
-from explorer import benchmark_explorer
 from PIL import Image, ImageOps
-from pytorch_grad_cam import GradCAM
-from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
-from timing import compare_timings, print_ratio, run_jobs, run_python, time_call, use_empty_cache
-from torch.utils.data import DataLoader
-from widgets import benchmark_widgets
+from torch.utils.data import DataLoader, Subset
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX
+from amsa_lib.datasets.dataset import GroupedBatchSampler, augment_batch, build_loader
+from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.datasets.table import select_split
-from amsa_lib.detection.faces import detect_faces
-from amsa_lib.detection.mtcnn import BODY_LIMITS, SearchLimits
-from amsa_lib.inference.thresholds import compute_scores
-from amsa_lib.inference.video import open_video_writer, read_frames
-from amsa_lib.ops.metrics import category_ap
-from amsa_lib.training.resume import persist_face_boxes
-from amsa_lib.utils.device import select_mixed_precision
+from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.inference.outputs import run_inference
+from amsa_lib.training.checkpoint import Run
+from amsa_lib.training.components import build_training_state
+from amsa_lib.training.engine import train_one_epoch
+from amsa_lib.utils.device import select_device
 from amsa_lib.utils.image import read_image
 
-INVALID_COMMAND = """
-import contextlib, runpy, sys
-sys.argv[1:] = ["train", "--set", "epochs=0", "--out", "unused"]
-with contextlib.suppress(SystemExit):
-    runpy.run_module("amsa_lib", run_name="__main__")
-"""
+IMAGE, IMAGE_BOX = Image.fromarray(skimage.data.astronaut()), (18, 14, 364, 510)
 
 
-def benchmark_faces(annotations: pd.DataFrame, data_path: Path) -> None:
-    rows = annotations[annotations["has_image"]].groupby("split").tail(500)
-    crops, mtcnn = public_calls.crop_bodies(rows), reference.load_face_detector()
+def time_call(function: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
+def compare_timings(name: str, plain: Callable[[], Any], ours: Callable[[], Any], count: int = 3) -> Any:
+    """Alternate the functions `count` times, print their median times, and return their last results."""
+    rounds = [(time_call(plain), time_call(ours)) for _ in range(count)]
+    a, b = (median(seconds for seconds, _ in side) for side in zip(*rounds, strict=True))
+    print(f"{name:52} plain {a:8.3f} s   ours {b:8.3f} s   {a / b:6.2f}x", flush=True)
+    return [result for _, result in rounds[-1]]
+
+
+def benchmark_faces(rows: pd.DataFrame, directory: Path) -> None:
+    crops = [read_image(row["path"], upright=False).crop(row[BOX].tolist()) for _, row in rows.iterrows()]
+    detect = partial(map, reference.load_face_detector().detect, crops)
     expected, faces = compare_timings(
-        f"Faces in {len(crops)} body crops",
-        lambda: list(map(mtcnn.detect, crops)),
-        lambda: amsa.find_faces(crops),
-        1,
+        f"Faces in {len(crops)} crops", lambda: list(detect()), lambda: amsa.find_faces(crops)
     )
-    is_confident = np.array([boxes is not None and max(scores) >= 0.95 for boxes, scores in expected])
-    by_split = pd.Series([face is not None for face in faces], rows["split"])[is_confident].groupby("split")
-    counts = ", ".join(f"{split} {has_face.sum()} of {len(has_face)}" for split, has_face in by_split)
-    print(f"  Where its score is at least 0.95, we detect a face in {by_split.obj.mean():.1%}: {counts}.")
+    is_found = [
+        bool(face)
+        for face, (x, scores) in zip(faces, expected, strict=True)
+        if x is not None and max(scores) >= 0.95
+    ]
+    print(f"  Where its score is at least 0.95, we detect a face in {sum(is_found)} of {len(is_found)}.")
 
 
-def benchmark_face_limits(annotations: pd.DataFrame, data_path: Path) -> None:
-    """What cheaper searches lose, on train and val crops where facenet-pytorch scores at least 0.95."""
-    mtcnn = reference.load_face_detector()
-    crops = public_calls.crop_bodies(annotations.query("has_image and split != 'test'"))
-    is_confident = [boxes is not None and max(scores) >= 0.95 for boxes, scores in map(mtcnn.detect, crops)]
-    crops = list(compress(crops, is_confident))
-    for limits in [BODY_LIMITS, SearchLimits(0.11, 4, 12, 2), SearchLimits(0.16, 4, 6, 1)]:
-        seconds, detections = time_call(partial(list, detect_faces(crops, limits)))
-        recall = np.mean([bool(faces) for faces, _ in detections])
-        print(f"{limits}: {seconds:.1f} s, a face in {recall:.1%} of {len(crops)} crops", flush=True)
-
-
-def benchmark_heat_maps(annotations: pd.DataFrame, data_path: Path) -> None:
+def benchmark_heat_maps(rows: pd.DataFrame, directory: Path) -> None:
     """Both sides start from the context crop, and the features of the other two branches."""
-    for name, round_count in [("starter", 5), ("clip", 1)]:
-        model = amsa.load(name)
-        subject = amsa.look_at(model, public_calls.IMAGE, public_calls.BOX)
-        adapter = amsa.BranchAdapter(model, subject).requires_grad_()  # as any newly loaded model
+    from pytorch_grad_cam import GradCAM
+    from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+
+    def compare_maps(name: str, round_count: int) -> None:
+        person = amsa.look_at(
+            model := amsa.load(name), IMAGE.resize((224, 224)), np.multiply(IMAGE_BOX, 0.4375)
+        )
+        adapter = amsa.BranchAdapter(model, person).requires_grad_()  # as any newly loaded model
         cam = GradCAM(adapter, [list(adapter.layers.values())[-1]], adapter.reshape_transform)
-
-        def loop_library(cam: GradCAM = cam, adapter: amsa.BranchAdapter = adapter) -> np.ndarray:
-            return np.vstack([cam(adapter.input.detach(), [ClassifierOutputTarget(k)]) for k in range(26)])
-
-        candidate = stages.prepare_heat_maps(model, subject)
+        compute_cams = partial(compute_raw_cams, model, person.inputs, "context", adapter.features)
         expected, actual = compare_timings(
-            f"26 Grad-CAM maps of {name}", loop_library, candidate, round_count
+            f"26 Grad-CAM maps of {name}",
+            lambda: np.vstack([cam(adapter.input.detach(), [ClassifierOutputTarget(k)]) for k in range(26)]),
+            lambda: person.project_to_image(compute_cams().relu(), "context"),
+            round_count,
         )
         print(f"  The maps differ by at most {np.abs(expected - actual).max():.0e}.")
 
-
-def benchmark_recipe(annotations: pd.DataFrame, data_path: Path) -> None:
-    with tempfile.TemporaryDirectory() as directory:
-        command = ["train", "--data", data_path, "--preset=baseline", f"--out={directory}/run"]
-        seconds, _ = run_python("-m", "amsa_lib", *command, AMSA_CACHE=directory)
-        val_map = amsa.load(f"{directory}/run").record.val_map
-    reference_seconds, reference_map = time_call(lambda: reference.train_baseline(data_path))
-    print_ratio("From the raw data to baseline's validation mAP", reference_seconds, seconds)
-    print(f"  Validation mAP: reference {reference_map:.1f}, ours {val_map:.1f}.")
+    compare_maps("starter", 3)
+    compare_maps("clip", 1)
 
 
-def benchmark_batches(annotations: pd.DataFrame, data_path: Path) -> None:
-    rows = select_split(annotations, "test")[:312]
-    arrays = reference.load_arrays(amsa.EmotionDataset(rows, "test", amsa.Config.preset("baseline")))
-    loader = DataLoader(reference.ArrayDataset(arrays, reference.AUGMENT), 26, shuffle=True)
-    for name, augment in [("ready for the device", False), ("augmented on the CPU too", True)]:
-        candidate = stages.prepare_batches(rows, augment)
-        compare_timings(f"Batches of {len(rows)} people, {name}", lambda: sum(1 for _ in loader), candidate)
-
-
-def benchmark_step(annotations: pd.DataFrame, data_path: Path) -> None:
-    config, rows = amsa.Config.preset("quick"), select_split(annotations, "test")[:64]
-    dataset = amsa.EmotionDataset(rows, "test", config)
-    loader = DataLoader(
-        reference.ArrayDataset(reference.load_arrays(dataset), reference.AUGMENT), config.batch_size
+def benchmark_batches(rows: pd.DataFrame, directory: Path) -> None:
+    dataset = amsa.EmotionDataset(rows, "test", amsa.Config.preset("baseline"))
+    plain = DataLoader(reference.ArrayDataset(reference.load_arrays(dataset), reference.AUGMENT), 26, True)
+    ours = build_loader(dataset, GroupedBatchSampler(np.arange(len(dataset)), 26, 0))
+    compare_timings(
+        "Augmented batches", lambda: sum(map(len, plain)), lambda: sum(map(len, map(augment_batch, ours)))
     )
-    reference_epoch = reference.build_epoch_function(
-        reference.ReferenceModel(amsa.AMSA(config)), loader, dataset
-    )
-    name = f"Two quick training steps (mixed precision: {select_mixed_precision()})"
-    compare_timings(name, reference_epoch, stages.prepare_epoch(rows, config), 3)
 
 
-def benchmark_scoring(annotations: pd.DataFrame, data_path: Path) -> None:
-    model, rows = amsa.load("starter"), select_split(annotations, "test")[:312]
-    reference_model, dataset = (
-        reference.ReferenceModel(model),
-        amsa.EmotionDataset(rows, "test", model.config),
+def benchmark_step(rows: pd.DataFrame, directory: Path) -> None:
+    """`quick` on 64 people on a CPU. On a GPU, `paper` on 1,024, beside two workers and one for each core."""
+    is_gpu = select_device().type == "cuda"
+    config = amsa.Config.preset("paper" if is_gpu else "quick")
+    dataset = amsa.EmotionDataset(rows.iloc[np.arange(1024 if is_gpu else 64) % len(rows)], "test", config)
+    state = build_training_state(model := amsa.AMSA(config).to(select_device()))
+    image_ids = (dataset.annotations["path"] != dataset.annotations["path"].shift()).cumsum().to_numpy()
+    loader = build_loader(
+        attach_cached_features(model, dataset), GroupedBatchSampler(image_ids, config.batch_size, 0)
     )
-    arrays = reference.load_arrays(dataset)
+    arguments = CachedModel(model), loader, state.loss_function, state.optimizer, state.scaler
+    for worker_count in [2, len(os.sched_getaffinity(0))] if is_gpu else [0]:
+        plain = reference.build_epoch_function(model, dataset, worker_count)
+        name = f"Training on {len(dataset)} people, beside {worker_count} workers"
+        compare_timings(name, plain, partial(train_one_epoch, *arguments, augment=True), 5 if is_gpu else 3)
+
+
+def benchmark_scoring(rows: pd.DataFrame, directory: Path) -> None:
+    plain = reference.ReferenceModel(model := amsa.load("starter"))
+    arrays = reference.load_arrays(dataset := amsa.EmotionDataset(rows, "test", model.config))
     samples = [
-        {branch: x[index] for branch, x in arrays.items() if has_face or branch != "face"}
-        for index, has_face in enumerate(dataset.has_face)
+        {b: x[i] for b, x in arrays.items() if dataset.has_face[i] or b != "face"}
+        for i in range(len(dataset))
     ]
     expected, actual = compare_timings(
         f"Scoring {len(samples)} people from their crops",
-        lambda: list(map(reference_model.predict_sample, samples)),
-        stages.prepare_scoring(model, rows),
+        lambda: list(map(plain.predict_sample, samples)),
+        lambda: run_inference(
+            model, Subset(dataset, range(len(dataset)))
+        ).logits.numpy(),  # with no feature cache
+    )
+    print(f"  The logits differ by at most {np.abs(expected - actual).max():.0e}.")
+    path, group = next((path, group) for path, group in rows.groupby("path") if len(group) >= 5)
+    image, boxes = read_image(path), group[BOX][:5].to_numpy().tolist()
+    predict_person = partial(
+        reference.predict_person, plain, reference.load_face_detector(model.device), image
+    )
+    compare_timings(
+        "Five boxes", lambda: list(map(predict_person, boxes)), lambda: amsa.predict(model, image, boxes), 5
+    )
+
+
+def benchmark_disconnect(rows: pd.DataFrame, directory: Path) -> None:
+    def crop_rows(is_resumed: bool) -> None:
+        if not is_resumed:
+            (directory / "faces.json").unlink(missing_ok=True)
+        cache = mock.patch.dict(os.environ, AMSA_CACHE=tempfile.mkdtemp(dir=directory))
+        with cache, Run(directory) as run, run.persist_face_boxes(rows, amsa.Config()):
+            amsa.EmotionDataset(rows, "test", amsa.Config())
+
+    compare_timings(
+        "Crops after a disconnect, beside the first time", lambda: crop_rows(False), lambda: crop_rows(True)
+    )
+
+
+def benchmark_pipeline(rows: pd.DataFrame, directory: Path) -> None:
+    """From files to scores, with detection. The video pans across one of the images."""
+    from amsa_lib.inference.video import open_video_writer, read_frames
+
+    model, plain = amsa.load("clip"), reference.ReferencePipeline()
+    paths = sorted(
+        shutil.copy(x, directory) for x in rows["path"].drop_duplicates().sample(12, random_state=0)
+    )
+    images = list(map(read_image, paths))
+    plain.predict(images[0]), amsa.predict(model, images[0])  # warm-up
+    expected, actual = compare_timings(
+        "clip on 12 images",
+        lambda: list(map(plain.predict, images)),
+        lambda: amsa.predict(model, directory),
         1,
     )
-    print(f"  The scores differ by at most {np.abs(expected - actual).max():.0e}.")
-
-    path, group = next(
-        (p, g) for p, g in annotations[annotations["has_image"]].groupby("path") if len(g) >= 5
-    )
-    image, boxes = Image.open(path).convert("RGB"), group[BOX][:5].to_numpy().tolist()
-    mtcnn = reference.load_face_detector()
+    with open_video_writer(path := directory / "pan.mp4") as write_frame:
+        for index in range(150):
+            write_frame(index / 30, ImageOps.fit(images[0], (1280, 720), centering=(0, index / 300)))
+    print(f"  People: plain {sum(map(len, expected))}, ours {len(actual)}.")
     expected, actual = compare_timings(
-        "An image with five people",
-        lambda: [reference.predict_person(reference_model, mtcnn, image, box) for box in boxes],
-        lambda: amsa.predict(model, image, boxes)[amsa.CATEGORIES].to_numpy(),
+        "clip on 5 s of 720p",
+        lambda: [plain.predict(x) for _, x in read_frames(path, 2)],
+        lambda: amsa.predict(model, path),
+        1,
     )
-    expected = compute_scores(torch.tensor(np.array(expected)).logit(), model.record)  # calibrated, as ours
-    print(
-        f"  With each side's own face boxes, the mean difference is {np.abs(expected - actual).mean():.3f}."
+    print(f"  People: plain {sum(map(len, expected))}, ours {len(actual)}.")
+
+
+def benchmark_interfaces(rows: pd.DataFrame, directory: Path) -> None:
+    """The faster of two calls. Each command is a new process."""
+    model, clip, small, large = (
+        amsa.load("starter"),
+        amsa.load("clip"),
+        directory / "a.jpg",
+        directory / "b.jpg",
     )
-
-
-def benchmark_disconnect(annotations: pd.DataFrame, data_path: Path) -> None:
-    rows = annotations.query("has_image and split == 'test'")
-    with tempfile.TemporaryDirectory() as directory:
-
-        @use_empty_cache()
-        def crop_rows(is_resumed: bool) -> None:
-            if not is_resumed:
-                Path(directory, "faces.json").unlink(missing_ok=True)
-            with persist_face_boxes(Path(directory), rows, amsa.Config.preset("paper")):
-                stages.crop_rows(rows)
-
-        name = f"Crops of {len(rows)} people after a disconnect, beside the first time"
-        compare_timings(name, lambda: crop_rows(False), lambda: crop_rows(True), 3)
-
-
-def benchmark_pipeline(annotations: pd.DataFrame, data_path: Path) -> None:
-    """From files to scores, with detection. The video pans across one of the images."""
-    model, pipeline = amsa.load("clip"), reference.ReferencePipeline()
-    with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryDirectory() as video_directory:
-        workloads.copy_images(annotations, Path(directory), 12)
-        images = [Image.open(path).convert("RGB") for path in sorted(Path(directory).iterdir())]
-        with open_video_writer(video_path := Path(video_directory, "pan.mp4")) as write_frame:
-            for index in range(150):
-                write_frame(index / 30, ImageOps.fit(images[0], (1280, 720), centering=(0, index / 300)))
-        pipeline.predict(images[0]), amsa.predict(model, images[0])  # warm-up
-        for name, source, read_images in [
-            ("12 images", directory, lambda: images),
-            ("5 s of 720p", video_path, lambda: (image for _, image in read_frames(video_path, 2))),
-        ]:
-            expected, actual = compare_timings(
-                f"clip on {name}",
-                lambda read_images=read_images: list(map(pipeline.predict, read_images())),
-                partial(amsa.predict, model, source),
-                round_count=3,
-                warm_up=False,
-            )
-            print(f"  People: reference {sum(map(len, expected))}, ours {len(actual)}.")
-
-
-def benchmark_pipeline_map(annotations: pd.DataFrame, data_path: Path) -> None:
-    """The test mAP of both pipelines, on the annotated boxes."""
-    pipeline, rows = reference.ReferencePipeline(), select_split(annotations, "test")
-    logits = [
-        pipeline.score_person(read_image(path, upright=False), box)
-        for path, box in zip(rows["path"], rows[BOX].to_numpy().tolist(), strict=True)
-    ]
-    expected = 100 * np.nanmean(category_ap(rows[amsa.CATEGORIES].to_numpy(), np.array(logits)))
-    actual = amsa.evaluate(pipeline.model, annotations).summary.loc["mAP"]
-    print(f"Test mAP: reference {expected:.2f}, ours {actual['score']:.2f}, random {actual['baseline']:.2f}.")
-
-
-def benchmark_importing(annotations: pd.DataFrame, data_path: Path) -> None:
-    """Each beside importing torch and timm."""
-    with tempfile.TemporaryDirectory() as directory:
-        public_calls.IMAGE.save(path := Path(directory, "image.jpg"))
-        predict = ["-m", "amsa_lib", "predict", "clip", path, "--out", directory, "--overwrite"]
-        commands = {
-            "reference": ["-c", "import torch, timm"],
-            "Importing the main functions": ["-c", "from amsa_lib import grad_cam, predict, run_experiment"],
-            "--help": ["-m", "amsa_lib", "--help"],
-            "An error in the arguments": ["-c", INVALID_COMMAND],
-            "predict clip, one image": predict,
-            "predict clip, one image and its box": [*predict, "--box", *public_calls.BOX],
-        }
-        rounds = [{name: run_python(*command)[0] for name, command in commands.items()} for _ in range(5)]
-    medians = pd.DataFrame(rounds).median()
-    for name, seconds in medians.drop("reference").items():
-        print_ratio(name, medians["reference"], seconds)
+    IMAGE.save(small), IMAGE.resize((4000, 4000)).crop((0, 0, 6000, 4000)).save(large)
+    run_python = partial(subprocess.run, check=True, capture_output=True)
+    predict = [sys.executable, "-m", "amsa_lib", "predict", "clip", small, "--overwrite", "--out", directory]
+    calls = {
+        "import torch, timm": partial(run_python, [sys.executable, "-c", "import torch, timm"]),
+        "--help": partial(run_python, [*predict[:3], "--help"]),
+        "predict clip --box": partial(run_python, [*predict, "--box", *map(str, IMAGE_BOX)]),
+        "predict clip": partial(run_python, predict),
+        "evaluate, from cached features": lambda: amsa.evaluate(model, rows).summary,
+    }
+    for size, path, box in [("0.3", small, IMAGE_BOX), ("24", large, np.multiply(IMAGE_BOX, 4000 / 512))]:
+        calls[f"predict, {size} megapixels"] = partial(amsa.predict, model, path)
+        calls[f"grad_cam, {size} megapixels"] = partial(amsa.grad_cam, model, path, box)
+        calls[f"AttentionExplorer of clip, {size} megapixels"] = partial(amsa.AttentionExplorer, clip, path)
+    for name, call in calls.items():
+        print(f"{name:52} {min(time_call(call)[0] for _ in range(2)):8.2f} s", flush=True)
 
 
 if __name__ == "__main__":
-    run_jobs(
-        __doc__,
-        benchmark_faces,
-        benchmark_face_limits,
-        benchmark_heat_maps,
-        benchmark_recipe,
-        benchmark_batches,
-        benchmark_step,
-        benchmark_scoring,
-        benchmark_disconnect,
-        benchmark_pipeline,
-        benchmark_pipeline_map,
-        benchmark_importing,
-        benchmark_widgets,
-        benchmark_explorer,
-        workloads.benchmark_inputs,
-        workloads.benchmark_training,
-        workloads.benchmark_predicting,
-        workloads.benchmark_lessons,
-        workloads.benchmark_full_size,
-    )
+    jobs = {
+        name.removeprefix("benchmark_"): x for name, x in globals().items() if name.startswith("benchmark_")
+    }
+    if len(sys.argv) < 2 or not sys.argv[1] or not set(sys.argv[2:]) <= set(jobs):
+        sys.exit(f"{__doc__}\nJobs: {' '.join(jobs)}")
+    test_rows = select_split(amsa.read_annotations(sys.argv[1]), "test")[:312]
+    print(f"PyTorch {torch.__version__} on {select_device()}")
+    for job_name in sys.argv[2:] or jobs:
+        with tempfile.TemporaryDirectory() as job_directory:
+            jobs[job_name](test_rows, Path(job_directory))

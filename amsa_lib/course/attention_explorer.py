@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import anywidget
 import numpy as np
@@ -36,6 +37,12 @@ MAX_TEXT_LENGTH = 300
 LIBRARY_MAP_SIDE = 56
 
 
+class Scene(NamedTuple):
+    image: Image.Image
+    data: Json
+    regions: Regions
+
+
 class AttentionExplorer(anywidget.AnyWidget):
     """Explore a model's scores and heat maps for each person in an image.
 
@@ -47,7 +54,7 @@ class AttentionExplorer(anywidget.AnyWidget):
     """
 
     _esm = SCRIPT
-    data = traitlets.Dict().tag(sync=True)
+    data = traitlets.Dict().tag(sync=True)  # a notebook may save this, so a loaded photo never enters it
     options = traitlets.Dict().tag(sync=True)
 
     def __init__(
@@ -68,29 +75,31 @@ class AttentionExplorer(anywidget.AnyWidget):
             annotations = read_annotations(os.environ["AMSA_DATA"])
         self._rows = None if annotations is None else annotations[annotations["has_image"]]
         self._uploads: dict[str, io.BytesIO] = {}
-        data = self._summarize(read_image(image), get_image_name(image), boxes)
+        self._scenes: dict[int, Scene] = {}  # by id: the cell's image, and the last one that was loaded
         options = {
             "gallery": GALLERY["caption"].tolist(),
             "hasDataset": self._rows is not None and len(self._rows) > 0,
             "supportsText": any(map(summary.supports_text, self._models.values())),
-            "panels": [{"methods": list(METHODS)} for _ in self._models],
+            "methods": list(METHODS),
         }
+        data = self._add_scene(read_image(image), get_image_name(image), boxes)
         super().__init__(data=data, options=options, layout={"width": "100%"})
         self.on_msg(self._handle_request)
 
     def save_html(self, path: str | Path) -> None:
         """Write the current image and results to `path`, as one page that needs no kernel and no network."""
-        write_atomically(Path(path).expanduser(), build_page(self.data).encode())
+        write_atomically(Path(path).expanduser(), build_page(self._scenes[max(self._scenes)].data).encode())
 
     def _ipython_display_(self, **options: object) -> None:
-        still = draw_still(self.data, self._image, self._regions)
-        display_widget(self, still, "The attention explorer", build_page(self.data))
+        image, data, regions = self._scenes[0]
+        display_widget(self, draw_still(data, image, regions), "The attention explorer", build_page(data))
 
-    def _summarize(self, image: Image.Image, name: str, boxes: ArrayLike | None = None) -> Json:
+    def _add_scene(self, image: Image.Image, name: str, boxes: ArrayLike | None = None) -> Json:
         image = limit_size(image, MAX_IMAGE_SIDE) if boxes is None else image
-        data, regions = summarize_image(self._models, image, name, boxes)
-        self._image, self._regions, self._panel_models = image, regions, list(self._models.values())
-        return data
+        scene = Scene(image, *summarize_image(self._models, image, name, boxes))
+        scene.data["scene"]["id"] = scene_id = max(self._scenes, default=-1) + 1
+        self._scenes = {0: self._scenes.get(0, scene), scene_id: scene}
+        return scene.data
 
     def _handle_request(self, widget: object, request: Json, buffers: object) -> None:
         """Reply with the result of `_on_TYPE_request(**payload)`, or with its error."""
@@ -102,64 +111,65 @@ class AttentionExplorer(anywidget.AnyWidget):
             }
         self.send({"id": request["id"], **reply})
 
+    def _on_ping_request(self) -> None:
+        """The page learns from a failure to send this that the kernel is gone."""
+
     def _on_chunk_request(self, upload: str, content: str) -> None:
         self._uploads.setdefault(upload, io.BytesIO()).write(base64.b64decode(content))
 
-    def _on_upload_request(self, upload: str, name: str) -> None:
+    def _on_upload_request(self, upload: str, name: str) -> Json:
         content = self._uploads.pop(upload, io.BytesIO()).getvalue()
-        self.data = self._summarize(read_image(content), name)
+        return self._add_scene(read_image(content), name)
 
-    def _on_open_request(self, text: str) -> None:
+    def _on_open_request(self, text: str) -> Json:
         source = text.strip().strip("\"'")  # Windows copies a path with quotes
-        self.data = self._summarize(read_image(source), get_image_name(source))
+        return self._add_scene(read_image(source), get_image_name(source))
 
-    def _on_gallery_request(self, index: int) -> None:
+    def _on_gallery_request(self, index: int) -> Json:
         filename, caption = GALLERY.iloc[index]
         paths = [] if self._rows is None else self._rows["path"][self._rows["filename"] == filename].tolist()
         image = read_image(paths[0] if paths else f"{COCO_URL}/{filename.split('_')[1]}/{filename}")
-        self.data = self._summarize(image, f"{caption}. From the COCO dataset (cocodataset.org): {filename}")
+        return self._add_scene(image, f"{caption}. From the COCO dataset (cocodataset.org): {filename}")
 
-    def _on_sample_request(self) -> None:
+    def _on_sample_request(self) -> Json:
         assert self._rows is not None
         row = self._rows.sample(random_state=np.random.default_rng()).iloc[0]
         name = f"{row['filename']}, in the {row['split']} split of {row['dataset']}"
-        self.data = self._summarize(read_image(row["path"], row["upright"]), name)
+        return self._add_scene(read_image(row["path"], row["upright"]), name)
 
-    def _on_describe_request(self, text: str) -> None:
-        clip_model = next(filter(summary.supports_text, self._models.values()))
-        model = summary.build_prompt_model(clip_model, text.strip()[:MAX_TEXT_LENGTH])
-        panel = summary.summarize_model("CLIP, zero-shot", model, self._image, self._regions)
-        self._panel_models = [*self._models.values(), model]
-        self.data = self.data | {"panels": [*self.data["panels"][: len(self._models)], panel]}
+    def _on_score_request(self, **inputs: Any) -> list[Json]:
+        models, image, regions = self._prepare_inputs(**inputs)
+        return [summary.summarize_model(name, model, image, regions) for name, model in models.items()]
 
-    def _on_paint_request(self, person: int, mask: str) -> list[Json]:
-        image, regions = self._paint_image(mask), self._get_regions(person)
-        return [summary.summarize_people(model, image, regions)[0] for model in self._panel_models]
+    def _on_maps_request(self, category: str | None, method: str, depth: int, **inputs: Any) -> list[Json]:
+        """Return the grad-cam library's maps by model and branch, `depth` stages before the last."""
+        models, image, regions = self._prepare_inputs(**inputs)
+        canvas, results = Image.new("RGB", (LIBRARY_MAP_SIDE,) * 2), []
+        for model in models.values():
+            crops = {
+                b: x.to(model.device) for b, x in crop_regions(image, regions, model.config.sizes).items()
+            }
+            features, maps = {b: encoder(crops[b]).detach() for b, encoder in model.encoders.items()}, {}
+            name = model.categories[0] if inputs["text"] else category
+            for branch in (b for b in features if np.isfinite(regions[b]).all() and name in model.categories):
+                person = PersonInputs(canvas, {branch: np.array([0, 0, *canvas.size])}, crops)
+                adapter = BranchAdapter(model, person, branch, features)
+                layer = list(adapter.layers)[max(len(adapter.layers) - 1 - depth, 0)]
+                maps[branch] = summary.encode_maps(adapter.heat_map(str(name), method, layer)[None])
+            results.append(maps)
+        return results
 
-    def _on_maps_request(
-        self, panel: int, person: int, category: int, mask: str | None, method: str, depth: int
-    ) -> Json:
-        """Return the grad-cam library's map for each branch, `depth` stages before the last."""
-        model, regions = self._panel_models[panel], self._get_regions(person)
-        if method not in METHODS:
-            raise AmsaError(f"{method} exists only at the last layer. Choose another method.")
-        inputs = crop_regions(self._paint_image(mask), regions, model.config.sizes)
-        inputs = {name: tensor.to(model.device) for name, tensor in inputs.items()}
-        features = {name: encoder(inputs[name]).detach() for name, encoder in model.encoders.items()}
-        canvas, maps = Image.new("RGB", (LIBRARY_MAP_SIDE,) * 2), {}
-        for branch in self.data["panels"][panel]["people"][person]["maps"]:
-            subject = PersonInputs(canvas, {branch: np.array([0, 0, *canvas.size])}, inputs)
-            adapter = BranchAdapter(model, subject, branch, features)
-            layer = list(adapter.layers)[max(len(adapter.layers) - 1 - depth, 0)]
-            maps[branch] = summary.quantize(adapter.heat_map(model.categories[category], method, layer)[None])
-        return maps
-
-    def _get_regions(self, person: int) -> Regions:
-        return {branch: boxes[[person]] for branch, boxes in self._regions.items()}
-
-    def _paint_image(self, mask: str | None) -> Image.Image:
-        """Return the image under `mask`, a base64 PNG that is transparent where nothing is painted."""
-        if not mask:
-            return self._image
-        overlay = Image.open(io.BytesIO(base64.b64decode(mask))).convert("RGBA").resize(self._image.size)
-        return Image.alpha_composite(self._image.convert("RGBA"), overlay).convert("RGB")
+    def _prepare_inputs(
+        self, scene: int, person: int, mask: str | None, text: str | None
+    ) -> tuple[dict[str, AMSA], Image.Image, Regions]:
+        """Return the models, or one for `text`; the image under `mask`, a base64 PNG; and `person`'s regions."""
+        if scene not in self._scenes:
+            raise AmsaError("Another view of this explorer has loaded a newer photo. Load this one again.")
+        (image, _, regions), models = self._scenes[scene], self._models
+        if mask:
+            overlay = Image.open(io.BytesIO(base64.b64decode(mask))).convert("RGBA").resize(image.size)
+            image = Image.alpha_composite(image.convert("RGBA"), overlay).convert("RGB")
+        if text:
+            clip_model = next(filter(summary.supports_text, models.values()))
+            models = {"CLIP, zero-shot": summary.build_prompt_model(clip_model, text[:MAX_TEXT_LENGTH])}
+        return models, image, {branch: boxes[[person]] for branch, boxes in regions.items()}

@@ -25,7 +25,7 @@ FACE_MARGIN = 1.2  # MTCNN's boxes are tight, so the crop adds some forehead and
 type Regions = dict[str, np.ndarray]  # branch -> boxes (N, 4), NaN where the branch has no input
 
 CROPS_VERSION = 1  # increment when decoding or resizing changes
-REGIONS_VERSION = 2  # increment when face detection changes
+REGIONS_VERSION = 3  # increment when face detection changes
 
 type Index = int | Sequence[int]
 type PersonRegions = dict[str, list[float]] | str  # boxes by branch, or an error message

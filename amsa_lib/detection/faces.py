@@ -74,8 +74,8 @@ def select_face(faces: list[Face], size: tuple[int, int]) -> Face | None:
 def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people.
 
-    Pairs of a body and a face are matched greedily, by decreasing score. A body that is left without a
-    face shares that of a nearly identical box, as both then describe one person.
+    Pairs of a body and a face are matched greedily, by decreasing score, and then exchange faces if
+    that raises the total. A body without a face shares that of a nearly identical box, as both are one person.
     """
     crop_boxes = round_outward(boxes)
     pairs = [
@@ -93,4 +93,19 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
                 and not (conflicts & ~(is_same_person[index] & allow_sharing)).any()
             ):
                 face_boxes[index] = face_box
+        face_boxes = face_boxes if allow_sharing else exchange_faces(face_boxes, pairs)
     return face_boxes
+
+
+def exchange_faces(face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]) -> np.ndarray:
+    """Permute the assigned faces for the highest total score. `pairs` are a score, a body and its view of a face."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    scores, views = (
+        np.diag(np.isnan(face_boxes[:, 0])) * 1e6 - 1e6,
+        np.full((len(face_boxes), *face_boxes.shape), np.nan),
+    )
+    for score, index, face_box in reversed(pairs):  # the best pair of a body and a face is written last
+        is_same = (box_iom(face_box[None], face_boxes)[0] >= SAME_FACE_IOM) & ~np.isnan(face_boxes[index, 0])
+        scores[index, is_same], views[index, is_same] = score, face_box
+    return views[linear_sum_assignment(scores, maximize=True)]

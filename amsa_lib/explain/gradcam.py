@@ -164,10 +164,26 @@ def compute_raw_cams(
     """
     with evaluation_mode(model):
         features = features or {name: e(inputs[name]) for name, e in model.encoders.items() if name != branch}
-        embedding, compute_maps = trace_encoder(model.encoders[branch], inputs[branch], method)
-        return compute_maps(
-            compute_head_gradients(model, features | {branch: embedding}, inputs["has_face"], branch)
-        )
+        trace = trace_encoder(model.encoders[branch], inputs[branch], method)
+        features = features | {branch: trace.embedding}
+        if method == "Grad-CAM":
+            return trace.compute_maps(compute_head_gradients(model, features, inputs["has_face"], branch))
+        return compute_share_maps(model, features, inputs["has_face"], branch, trace)
+
+
+def compute_share_maps(
+    model: AMSA, features: Features, has_face: Tensor, branch: str, trace: Trace
+) -> Tensor:
+    """Return maps (K, h, w) that are measured from the average image: each sums to the branch's share.
+
+    The share is what the logit loses without the branch. The average image's part of a raw map lies wherever
+    the pooling puts weight, so it is removed in that proportion.
+    """
+    maps = trace.compute_maps(compute_head_gradients(model, features, has_face, branch))
+    others = {name: x for name, x in features.items() if name != branch}
+    shares = model.forward_subset(features, has_face)[0][0] - model.forward_subset(others, has_face)[0][0]
+    pooling = 1 / maps[0].numel() if trace.pooling is None else trace.pooling
+    return maps + (shares - maps.sum(dim=(1, 2)))[:, None, None] * pooling
 
 
 @torch.inference_mode(False)
@@ -207,5 +223,5 @@ def compute_head_gradients(model: AMSA, features: Features, has_face: Tensor, br
     with torch.inference_mode(False), torch.enable_grad(), evaluation_mode(model):
         copies = {name: x.detach().repeat(category_count, 1) for name, x in features.items()}
         copies[branch].requires_grad_()
-        logits, _ = model.forward_head(copies, has_face.repeat(category_count))
+        logits, _ = model.forward_subset(copies, has_face.repeat(category_count))
         return torch.autograd.grad(logits.diagonal().sum(), copies[branch], materialize_grads=True)[0]

@@ -20,6 +20,7 @@ class Trace(NamedTuple):
 
     embedding: Tensor  # (1, D)
     compute_maps: Callable[[Tensor], Tensor]  # the logits' Jacobian (K, D) -> signed maps (K, h, w)
+    pooling: Tensor | None = None  # each cell's weight in the embedding (h, w), if they are not equal
 
 
 @torch.inference_mode(False)
@@ -93,6 +94,8 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
         embedding = vit.forward_head(vit.norm(class_token)[None, None])
         embedding = F.normalize(embedding) if encoder.is_clip else embedding
 
+    grid_size = vit.patch_embed.dynamic_feat_size(image.shape[2:])
+
     def compute_maps(jacobian: Tensor) -> Tensor:
         if method == "Grad-CAM":
             maps = backpropagate(embedding, offset, jacobian) / (len(tokens) - prefix_count) @ activations.T
@@ -100,8 +103,7 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
             maps = torch.einsum(
                 "khd,lh,lhd->kl", backpropagate(embedding, attended, jacobian), weights, values
             )
-        return (
-            maps[:, prefix_count:].unflatten(1, vit.patch_embed.dynamic_feat_size(image.shape[2:])).detach()
-        )
+        return maps[:, prefix_count:].unflatten(1, grid_size).detach()
 
-    return Trace(embedding.detach(), compute_maps)
+    pooling = weights[prefix_count:].detach().sum(dim=1).view(grid_size)
+    return Trace(embedding.detach(), compute_maps, pooling / pooling.sum())

@@ -9,113 +9,93 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from amsa_lib.datasets.preprocessing import Regions, crop_region
-from amsa_lib.errors import AmsaError
 from amsa_lib.explain.attention import cbam_gates
-from amsa_lib.explain.gradcam import compute_head_gradients, list_methods, trace_encoder
+from amsa_lib.explain.gradcam import compute_share_maps, list_methods, trace_encoder
 from amsa_lib.explain.layers import Trace
-from amsa_lib.inference.thresholds import compute_scores, select_labels
+from amsa_lib.inference.thresholds import compute_evidence, compute_scores, select_labels
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.clip import encode_text
 from amsa_lib.utils.device import evaluation_mode
 
-SATURATION_QUANTILE = 0.998  # of a person's map values; larger ones get the strongest color
 NEUTRAL_PROMPT, CLIP_LOGIT_SCALE = "a photo of a person", 100
 
 type Json = dict[str, Any]
 
 
+@torch.no_grad()
 def summarize_model(name: str, model: AMSA, image: Image.Image, regions: Regions) -> Json:
     """Return one panel: the model's categories, its results for each person, and its CBAM attention."""
-    has_cbam = model.config.cbam and model.config.context
+
+    @cache  # people share the context
+    def trace_region(branch: str, box: tuple[float, ...]) -> Trace:
+        encoder, crop = model.encoders[branch], crop_region(image, box, model.config.sizes[branch])
+        return trace_encoder(
+            encoder, torch.tensor(crop[None], device=model.device), list_methods(encoder)[-1]
+        )
+
+    people, has_cbam = [], model.config.cbam and model.config.context
+    with evaluation_mode(model):
+        for index in range(len(regions["body"])):
+            boxes = {
+                b: tuple(regions[b][index]) for b in model.encoders if np.isfinite(regions[b][index]).all()
+            }
+            people.append(summarize_person(model, {b: trace_region(b, box) for b, box in boxes.items()}))
+        blocks = (
+            [summarize_block(block, *x) for block, x in cbam_gates(model, image).items()] if has_cbam else []
+        )
     return {
         "name": name,
         "categories": model.categories,
         "branches": list(model.encoders),
-        "method": list_methods([*model.encoders.values()][-1])[-1],
-        "meanScores": [
-            round(model.record.mean_scores.get(category, 0.5), 3) for category in model.categories
-        ],
-        "people": summarize_people(model, image, regions),
-        "blocks": [summarize_block(*item) for item in cbam_gates(model, image).items()] if has_cbam else [],
+        "people": people,
+        "blocks": blocks,
     }
 
 
-@torch.no_grad()
-def summarize_people(
-    model: AMSA, image: Image.Image, regions: Regions, method: str | None = None
-) -> list[Json]:
-    """Return each person's scores and labels for every subset of the branches, and each branch's maps."""
-
-    @cache
-    def trace_region(branch: str, box: tuple[float, ...]) -> Trace:
-        encoder, crop = model.encoders[branch], crop_region(image, box, model.config.sizes[branch])
-        return trace_encoder(
-            encoder, torch.tensor(crop[None], device=model.device), method or list_methods(encoder)[-1]
-        )
-
-    means = {branch: module.mean[None] for branch, module in model.standardizers.items()}
-    subsets = [subset for size in range(len(means) + 1) for subset in combinations(means, size)]
-    keys, people = ["+".join(subset) for subset in subsets], []
-    for index in range(len(regions["body"])):
-        boxes = {branch: tuple(regions[branch][index]) for branch in means}
-        traces = {
-            branch: trace_region(branch, box) for branch, box in boxes.items() if np.isfinite(box).all()
-        }
-        features = means | {branch: trace.embedding for branch, trace in traces.items()}
-        has_face = torch.tensor(
-            ["face" in traces and "face" in subset for subset in subsets], device=model.device
-        )
-        by_subset = {
-            b: torch.cat([features[b] if b in subset else means[b] for subset in subsets]) for b in means
-        }
-        with evaluation_mode(model):
-            scores = compute_scores(model.forward_head(by_subset, has_face)[0].cpu(), model.record)
-        maps = {
-            branch: trace.compute_maps(compute_head_gradients(model, features, has_face[-1:], branch)).cpu()
-            for branch, trace in traces.items()
-        }
-        people.append(
-            {
-                "scores": dict(zip(keys, scores.round(3).tolist(), strict=True)),
-                "labels": dict(zip(keys, select_labels(scores, model.record), strict=True)),
-                "maps": encode_maps(maps),
-            }
-        )
-    return people
+def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
+    """Return the scores, evidence and labels for every subset of the branches, and each branch's maps."""
+    features, has_face = (
+        {b: trace.embedding for b, trace in traces.items()},
+        torch.ones(1, device=model.device) > 0,
+    )
+    subsets = [
+        subset for size in range(len(model.encoders) + 1) for subset in combinations(model.encoders, size)
+    ]
+    logits = [
+        model.forward_subset({b: features[b] for b in subset if b in traces}, has_face)[0]
+        for subset in subsets
+    ]
+    scores, keys = compute_scores(torch.cat(logits).cpu(), model.record), list(map("+".join, subsets))
+    maps = {branch: compute_share_maps(model, features, has_face, branch, x) for branch, x in traces.items()}
+    return {
+        "scores": dict(zip(keys, scores.round(3).tolist(), strict=True)),
+        "evidence": dict(zip(keys, compute_evidence(scores, model.record).round(3).tolist(), strict=True)),
+        "labels": dict(zip(keys, select_labels(scores, model.record), strict=True)),
+        "maps": {b: encode_maps(model.record.calibration_slope * x.cpu().numpy()) for b, x in maps.items()},
+    }
 
 
-def encode_maps(maps: dict[str, Tensor]) -> Json:
-    """Quantize each branch's maps (K, h, w) on one scale, so that their strengths can be compared."""
-    densities = {
-        branch: x.numpy() * x[0].numel() for branch, x in maps.items()
-    }  # independent of the grid size
-    scale = max((np.quantile(np.abs(x), SATURATION_QUANTILE) for x in densities.values()), default=0)
-    return {branch: quantize(x / max(scale, 1e-12)) for branch, x in densities.items()}
-
-
-def summarize_block(name: str, weights: tuple[np.ndarray, np.ndarray]) -> Json:
-    channel, spatial = weights
-    deviation = spatial - spatial.mean()
+def summarize_block(name: str, channel: np.ndarray, spatial: np.ndarray) -> Json:
     return {
         "name": name,
         "range": [round(float(x), 2) for x in (spatial.min(), spatial.max())],
-        "spatial": quantize(deviation[None] / max(np.abs(deviation).max(), 1e-6)),
+        "spatial": encode_maps((spatial[None] - spatial.min()) / max(np.ptp(spatial), 1e-6)),
         "channel": np.sort(channel).astype(float).round(2).tolist(),
     }
 
 
-def quantize(maps: np.ndarray) -> Json:
-    """Encode square `maps` (K, side, side), from -1 to 1, as base64 int8."""
-    values = (127 * maps.clip(-1, 1)).round().astype(np.int8)
-    return {"side": maps.shape[-1], "values": base64.b64encode(values.tobytes()).decode()}
+def encode_maps(maps: np.ndarray) -> Json:
+    """Encode square `maps` (K, side, side) as base64 int8. The square root keeps small values precise."""
+    scale = max(float(np.abs(maps).max()), 1e-12)
+    levels = (127 * np.sign(maps) * np.sqrt(np.abs(maps) / scale)).round().astype(np.int8)
+    return {"side": maps.shape[-1], "scale": scale, "values": base64.b64encode(levels.tobytes()).decode()}
 
 
-def dequantize(encoded: Json) -> np.ndarray:
-    values = np.frombuffer(base64.b64decode(encoded["values"]), np.int8)
-    return values.reshape(-1, encoded["side"], encoded["side"]) / 127
+def decode_maps(encoded: Json) -> np.ndarray:
+    levels = np.frombuffer(base64.b64decode(encoded["values"]), np.int8) / 127
+    return (encoded["scale"] * levels * np.abs(levels)).reshape(-1, encoded["side"], encoded["side"])
 
 
 def supports_text(model: AMSA) -> bool:
@@ -127,8 +107,6 @@ def build_prompt_model(model: AMSA, text: str) -> AMSA:
 
     Its score is CLIP's probability that `text` fits better than NEUTRAL_PROMPT, with the branches averaged.
     """
-    if not text.strip():
-        raise AmsaError("Type an emotion or a description first.")
     with torch.random.fork_rng([]):
         prompt_model = AMSA(replace(model.config, fusion="ridge", teacher="", initial_weights=""), [text])
     prompt_model.encoders = model.encoders

@@ -106,8 +106,8 @@ def convert_array(array: np.ndarray) -> Image.Image:
 def convert_to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grayscale, which Pillow's conversion would saturate
         values = np.asarray(image)
-        is_8_bit = image.mode == "I" and values.max() <= 255
-        image = Image.fromarray((values if is_8_bit else values >> 8).clip(0, 255).astype(np.uint8))
+        bit_count = next((n for n in (8, 10, 12, 14) if values.max() < 2**n), 16)  # a sensor may fill fewer
+        image = Image.fromarray((values >> (bit_count - 8)).clip(0, 255).astype(np.uint8))
     elif image.mode == "F":
         image = convert_array(np.asarray(image))
     if image.has_transparency_data:  # composite on white, as image viewers do

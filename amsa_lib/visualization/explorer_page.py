@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -14,7 +14,7 @@ from amsa_lib.datasets.features import has_standard_forward
 from amsa_lib.datasets.preprocessing import Regions, find_regions
 from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError
-from amsa_lib.explain.summary import Json, dequantize, summarize_model
+from amsa_lib.explain.summary import Json, decode_maps, summarize_model
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.ops.boxes import box_area, validate_boxes
 from amsa_lib.utils.image import limit_size
@@ -35,9 +35,13 @@ mountPage(document.getElementById("explorer"), JSON.parse(document.getElementByI
 
 
 def summarize_image(
-    models: Mapping[str, AMSA], image: Image.Image, name: str, boxes: ArrayLike | None = None
+    models: Mapping[str, AMSA],
+    image: Image.Image,
+    name: str,
+    boxes: ArrayLike | None = None,
+    branches: Sequence[str] = BRANCHES,
 ) -> tuple[Json, Regions]:
-    """Return the explorer's data for an RGB `image`, and the regions of the people in it."""
+    """Return the explorer's data for an RGB `image`, and its people's regions. `branches` start on."""
     for model in models.values():
         if not has_standard_forward(model):
             raise AmsaError(
@@ -50,6 +54,7 @@ def summarize_image(
     relative = {branch: (x / (image.size * 2)).round(4) for branch, x in regions.items()}
     scene = {
         "name": name,
+        "branches": list(branches),
         "image": encode_data_url(limit_size(image, MAX_DISPLAY_SIDE)),
         "personCount": len(all_boxes),
         "initialPerson": int(prominence.argmax()) if len(largest) else 0,
@@ -65,9 +70,11 @@ def summarize_image(
     }, regions
 
 
-def build_page(data: Json) -> str:
-    """Return a self-contained HTML document. Escaping "<" keeps any text in `data` from ending its script."""
-    return PAGE.format(data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), script=SCRIPT)
+def build_page(*examples: Json) -> str:
+    """Return a self-contained HTML document. Escaping "<" keeps any text in the data from ending its script."""
+    return PAGE.format(
+        data=json.dumps(examples, separators=(",", ":")).replace("<", "\\u003c"), script=SCRIPT
+    )
 
 
 def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
@@ -78,15 +85,10 @@ def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
     person = panel["people"][index]
     labels = person["labels"]["+".join(panel["branches"])] or panel["categories"]
     tiles = [resize_to_fit(image, 220, 220)[0]]
-    category = panel["categories"].index(labels[0])
-    heat_maps = {branch: dequantize(maps)[category].clip(min=0) for branch, maps in person["maps"].items()}
-    peak = max((heat_map.max() for heat_map in heat_maps.values()), default=0) or 1
-    for branch, heat_map in heat_maps.items():
-        tiles.append(
-            overlay_heat_map(
-                resize_to_fit(image.crop(regions[branch][index].tolist()), 220, 220)[0], heat_map / peak
-            )
-        )
+    for branch, maps in person["maps"].items():
+        heat_map = decode_maps(maps)[panel["categories"].index(labels[0])].clip(min=0)
+        crop, _ = resize_to_fit(image.crop(regions[branch][index].tolist()), 220, 220)
+        tiles.append(overlay_heat_map(crop, heat_map / (heat_map.max() or 1)))
     title = f"The attention explorer, showing the evidence for {labels[0]}. Run the cell to use it."
     return add_title(make_grid(tiles, ["image", *person["maps"]]), title)
 

@@ -1,5 +1,6 @@
 """The outputs of the predict command: a CSV, and annotated images or an annotated video with a plot."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from amsa_lib.constants import BOX, VAD
+from amsa_lib.constants import BOX, BRANCHES, VAD
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.predict import predict_frames
 from amsa_lib.inference.sources import OUTPUT_MARKER, Frame, get_source_type
@@ -21,10 +22,12 @@ from amsa_lib.inference.thresholds import select_labels
 from amsa_lib.inference.video import open_video_writer
 from amsa_lib.models.amsa import AMSA, EmotionModel, ModelMetadata
 from amsa_lib.utils.files import FileCache, hash_values
+from amsa_lib.utils.logging import logger
 from amsa_lib.visualization.annotation import LABEL_COUNT, annotate_image
 from amsa_lib.visualization.style import PRIMARY_COLOR, StyledFigure, apply_style
 
 CSV_NAME = "predictions.csv"
+MAX_NAME_BYTES = 255
 
 type Results = Iterator[tuple[Frame, pd.DataFrame]]
 
@@ -54,7 +57,7 @@ def export_predictions(
     results = predict_frames(model, source, boxes, fps, branches, cache)
     if get_source_type(source) == "video":
         results = ((frame, table.drop(columns="file")) for frame, table in results)
-    predictions = write_outputs(results, staging_directory, model, explore)
+    predictions = write_outputs(results, staging_directory, model, (branches or BRANCHES) if explore else [])
     files = [path for path in staging_directory.rglob("*") if path.is_file()]
     if (output_directory / CSV_NAME).exists():
         delete_outputs(output_directory)
@@ -78,12 +81,15 @@ def delete_outputs(output_directory: Path) -> None:
 
 
 def write_outputs(
-    results: Results, output_directory: Path, model: EmotionModel, explore: bool
+    results: Results, output_directory: Path, model: EmotionModel, explored_branches: list[str]
 ) -> pd.DataFrame:
     tables = []
     for (name, is_image), group in groupby(results, lambda result: result[0].file_key):
         (path := output_directory / name).parent.mkdir(parents=True, exist_ok=True)
-        write_file = partial(write_image, explore=explore) if is_image else write_video
+        if len(os.fsencode(f"{path.name}.timeline{OUTPUT_MARKER}.png")) > MAX_NAME_BYTES:
+            logger.warning(f"{name} is too long a name for its annotated copy, which gets a shorter one.")
+            path = path.with_name(f"{path.name[:40]}-{hash_values(name)}")
+        write_file = partial(write_image, explored_branches=explored_branches) if is_image else write_video
         tables.append(write_file(group, path, model))
     predictions = pd.concat(tables, ignore_index=True)
     first_columns = [name for name in ("file", "seconds", "person") if name in predictions]
@@ -92,13 +98,17 @@ def write_outputs(
     return predictions
 
 
-def write_image(results: Results, path: Path, model: EmotionModel, explore: bool) -> pd.DataFrame:
+def write_image(
+    results: Results, path: Path, model: EmotionModel, explored_branches: list[str]
+) -> pd.DataFrame:
     frame, table = next(results)
     annotate_image(frame.image, table).save(f"{path}{OUTPUT_MARKER}.jpg", quality=90)
-    if explore:
+    if explored_branches:
         from amsa_lib.visualization.explorer_page import build_page, summarize_image
 
-        data, _ = summarize_image({"": cast(AMSA, model)}, frame.image, frame.name, table[BOX])
+        data, _ = summarize_image(
+            {"": cast(AMSA, model)}, frame.image, frame.name, table[BOX], explored_branches
+        )
         Path(f"{path}{OUTPUT_MARKER}.html").write_bytes(build_page(data).encode())
     return table
 

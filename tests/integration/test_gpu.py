@@ -1,23 +1,19 @@
 """On a real NVIDIA GPU: `make test-gpu`."""
 
 import copy
-import functools
 
 import numpy as np
 import pytest
 import torch
-from accelerate.utils import send_to_device
 from conftest import interrupt_training
 
 import amsa_lib as amsa
 from amsa_lib.datasets.dataset import call_model
-from amsa_lib.detection.mtcnn import load_mtcnn_stage
-from amsa_lib.detection.persons import load_detr
 from amsa_lib.training.components import build_loss_function
 
 
 def compute_gradients(model, batch):
-    batch = send_to_device(batch, model.device)
+    batch = {name: x.to(model.device) for name, x in batch.items()}
     loss = build_loss_function(model.config)(*call_model(model, batch), batch)
     gradients = torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
     return torch.cat([gradient.flatten().cpu() for gradient in gradients])
@@ -78,8 +74,6 @@ def test_clip_on_a_directory_matches_the_cpu(astronaut, tmp_path, monkeypatch):
     maps = amsa.grad_cam(model, *astronaut)
 
     monkeypatch.setenv("AMSA_DEVICE", "cpu")
-    for loader in (load_detr, load_mtcnn_stage):
-        monkeypatch.setattr(f"{loader.__module__}.{loader.__name__}", functools.cache(loader.__wrapped__))
     model = amsa.load("clip")
     expected = amsa.predict(model, tmp_path)
     assert model.device.type == "cpu" and actual["file"].equals(expected["file"])
@@ -87,9 +81,10 @@ def test_clip_on_a_directory_matches_the_cpu(astronaut, tmp_path, monkeypatch):
     np.testing.assert_allclose(maps, amsa.grad_cam(model, *astronaut), atol=0.05)
 
 
-def test_device_setting_trains_on_the_cpu(tiny_annotations, make_config, monkeypatch):
-    monkeypatch.setenv("AMSA_DEVICE", "cpu")
-    assert amsa.train(tiny_annotations, make_config()).device.type == "cpu"
+def test_device_setting_applies_to_each_call(tiny_annotations, make_config, monkeypatch):
+    for name in ("cuda", "cpu", "cuda"):
+        monkeypatch.setenv("AMSA_DEVICE", name)
+        assert amsa.train(tiny_annotations, make_config()).device.type == name
 
 
 def test_out_of_memory_names_a_batch_size(practice_annotations):
@@ -100,3 +95,10 @@ def test_out_of_memory_names_a_batch_size(practice_annotations):
             amsa.train(practice_annotations, amsa.Config.preset("paper", batch_size=400, context_size=448))
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_cropping_allocates_nothing_on_the_gpu(tiny_annotations, make_config, monkeypatch, tmp_path):
+    monkeypatch.setenv("AMSA_CACHE", str(tmp_path))
+    count = torch.cuda.memory_stats().get("allocation.all.allocated")
+    assert amsa.EmotionDataset(tiny_annotations, "train", make_config()).has_face.any()
+    assert torch.cuda.memory_stats().get("allocation.all.allocated") == count
