@@ -11,6 +11,7 @@ import amsa_lib as amsa
 
 TINY_BACKBONE = "test_resnet.r160_in1k"  # timm's, with 0.4 million parameters
 TINY_SETTINGS = {"context_size": 64, "body_size": 32, "face_size": 32, "epochs": 2, "batch_size": 8}
+requires_posix = pytest.mark.skipif(os.name != "posix", reason="requires POSIX processes or file names")
 
 
 def pytest_addoption(parser):
@@ -20,7 +21,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Only test_gpu.py sees a GPU. Stored results are float32, so mixed precision is set for each test."""
     if not any("test_gpu.py" in argument for argument in config.args):
-        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_MIXED_PRECISION": "no"}
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "AMSA_DEVICE": "cpu", "ACCELERATE_MIXED_PRECISION": "no"}
 
 
 def make_tiny_config(preset="quick", **changes):

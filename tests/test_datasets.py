@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import requires_posix
 from emotic_statistics import compute_statistics
 from PIL import Image
 from torch.utils.data import DataLoader
@@ -99,6 +100,7 @@ def test_samples_match_pillow_crops_and_table(tiny_annotations, config):
 
 @pytest.mark.parametrize("worker_count", [0, 1])
 @pytest.mark.filterwarnings("ignore:.*fork")
+@requires_posix
 def test_default_dataloader_equals_list_indexing(tiny_annotations, make_config, worker_count):
     dataset = amsa.EmotionDataset(tiny_annotations, "train", make_config())
     context = "fork" if worker_count else None  # other start methods would import PyTorch again

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from conftest import requires_posix
 from PIL import Image
 
 import amsa_lib as amsa
@@ -83,6 +84,7 @@ def test_gallery_images_are_in_the_test_split(emotic):
     assert splits.tolist() == ["test"] * 20
 
 
+@requires_posix
 def test_command_writes_a_page_in_which_names_stay_text(astronaut, tmp_path):
     name = "<!--<script>.png"
     astronaut[0].save(tmp_path / name)

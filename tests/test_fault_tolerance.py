@@ -15,7 +15,7 @@ import huggingface_hub
 import pandas as pd
 import pytest
 import torch
-from conftest import TINY_BACKBONE, interrupt_training
+from conftest import TINY_BACKBONE, interrupt_training, requires_posix
 
 import amsa_lib as amsa
 from amsa_lib.detection.persons import load_detr
@@ -79,6 +79,7 @@ def train_until_killed(annotations, config, directory, last_epoch, is_during_wri
     amsa.train(annotations, config, directory, on_epoch)
 
 
+@requires_posix
 def test_killed_run_resumes_to_identical_weights(tiny_annotations, make_config, start_process, tmp_path):
     config = make_config(epochs=4)
     for last_epoch, is_during_write in [(1, True), (3, False)]:
@@ -97,6 +98,7 @@ def test_killed_run_resumes_to_identical_weights(tiny_annotations, make_config, 
     ]
 
 
+@requires_posix
 def test_killed_experiment_resumes_and_writes_tables(tiny_annotations, make_config, start_process, tmp_path):
     config = make_config(epochs=1)
     process = start_process(amsa.run_experiment, tiny_annotations, config, tmp_path, 1)
@@ -161,6 +163,7 @@ def test_prediction_works_offline_after_download(name, request, astronaut, monke
     pd.testing.assert_frame_equal(amsa.predict(amsa.load(name), astronaut[0]), expected)
 
 
+@requires_posix
 def test_two_processes_share_each_batch_and_agree(tiny_directory, tiny_annotations, tmp_path):
     (tmp_path / "script.py").write_text(DISTRIBUTED_SCRIPT)
     command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]

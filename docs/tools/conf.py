@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
@@ -13,7 +14,7 @@ EXPLORER_IFRAME = (
 project = html_title = "Emotion recognition in context"
 author = "the AMSA course authors"
 extensions = ["myst_nb", "sphinx_external_toc"]
-external_toc_path = "docs/tools/contents.yml"
+external_toc_path = str(Path(__file__).with_name("contents.yml"))
 include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/*.md", "notebooks", "notebooks/*.ipynb"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
@@ -29,9 +30,12 @@ html_extra_path = ["../../figures/explorer.html"]
 
 
 def embed_explorer(app: Sphinx, docname: str, source: list[str]) -> None:
-    """Replace the README's animation with the interactive explorer."""
+    """Open the first page with the interactive explorer, in place of the README's animation."""
     if docname == "README":
-        source[0] = re.sub(r"(?m)^!\[.*\]\(figures/explorer\.webp\)$", EXPLORER_IFRAME, source[0])
+        title, text = re.sub(r"(?m)^!\[.*\]\(figures/explorer\.webp\)$", "", source[0]).split("\n", 1)
+        source[0] = (
+            f"---\nhtml_theme.sidebar_secondary.remove: true\n---\n{title}\n\n{EXPLORER_IFRAME}\n{text}"
+        )
 
 
 def copy_alt_text(app: Sphinx, docname: str, source: list[str]) -> None:

@@ -3,25 +3,29 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from test_publish import publish_and_push
 
 ROOT = Path(__file__).parents[2]
 COLAB_REQUIREMENTS = """
     torch==2.14.1 torchvision==0.29.1 numpy==2.4.6 pandas==2.2.3 pillow==13.0.0 timm==1.0.32
     transformers==5.24.1 huggingface_hub==1.33.0 ipywidgets==7.7.1 anywidget==0.9.21 ipython==7.34.0
-    pydantic==2.14.4 ipykernel<7 accelerate matplotlib opencv-python-headless scikit-image scikit-learn scipy
-    seaborn
+    pydantic==2.14.4 matplotlib==3.10.0 scikit-learn==1.6.1 scikit-image==0.25.2 scipy==1.16.3
+    traitlets==5.7.1 ipykernel<7 accelerate beautifulsoup4 opencv-python-headless seaborn
 """  # as of December 2026. Those with no version get the latest compatible one
 UPLOAD_CODE = """
 import base64
 import io
 
-explorer, file, replies = amsa.AttentionExplorer(model, image), io.BytesIO(), []
+samples = lesson.load_sample_images()
+explorer, file, replies = amsa.AttentionExplorer("clip", *samples["astronaut"]), io.BytesIO(), []
 explorer.send = replies.append
 samples["Grace Hopper"][0].save(file, "png")
 file.seek(0)
@@ -32,8 +36,7 @@ requests = [
 requests.append(("upload", {"upload": "1", "name": "me.png"}))
 for index, (request_type, payload) in enumerate(requests):
     explorer._handle_request(explorer, {"id": index, "type": request_type, "payload": payload}, [])
-assert replies == [{"id": index, "result": None} for index in range(len(requests))], replies
-assert explorer.data["scene"]["name"] == "me.png" and explorer.data["scene"]["personCount"] == 1
+assert replies[-1]["result"]["scene"]["personCount"] == 1 and "me.png" not in str(explorer.get_state())
 """
 
 
@@ -54,19 +57,16 @@ def base_python():
 
 
 def create_runtime(base_python, directory):
-    """Create a venv on `base_python`. Return its interpreter, and a function that runs a lesson in it."""
+    """Create a venv on `base_python`. Return its interpreter, and a function that runs a notebook in it."""
     subprocess.run([base_python, "-m", "venv", "--system-site-packages", directory / "venv"], check=True)
     python = str(directory / "venv/bin/python")
 
-    def run_lesson(name, repo, cell_count=None, extra_code=""):
-        notebook = nbformat.read(ROOT / "notebooks" / name, 4)
-        notebook.cells[1].source = notebook.cells[1].source.replace('\nREPO = "', f'\nREPO = "{repo}"  # ')
-        notebook.cells = [*notebook.cells[:cell_count], nbformat.v4.new_code_cell(extra_code)]
+    def run_notebook(notebook):
         client = NotebookClient(notebook)
         client.create_kernel_manager().kernel_spec.argv[0] = python
         return client.execute(cwd=directory, env=os.environ | {"PYTHONPATH": ""})
 
-    return python, run_lesson
+    return python, run_notebook
 
 
 @pytest.fixture(scope="module")
@@ -74,21 +74,48 @@ def colab(base_python, tmp_path_factory):
     return create_runtime(base_python, tmp_path_factory.mktemp("content"))
 
 
+@pytest.fixture(scope="module")
+def edition(tmp_path_factory):
+    """A clone of the published edition, whose notebooks install from its bare repository."""
+    directory = tmp_path_factory.mktemp("published")
+    publish_and_push(ROOT, directory / "class.git", directory / "edition")
+    subprocess.run(["git", "clone", "-q", "class.git", "clone"], cwd=directory, check=True)
+    return directory / "clone"
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
-def test_lesson_runs_without_changing_installed_versions(name, base_python, colab):
-    python, run_lesson = colab
-    notebook = run_lesson(name, ROOT.as_uri(), extra_code=UPLOAD_CODE if name.startswith("00") else "")
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+def test_lesson_runs_without_changing_installed_versions(name, base_python, colab, edition):
+    (python, run_notebook), notebook = colab, nbformat.read(edition / "notebooks" / name, 4)
+    notebook.cells += [nbformat.v4.new_code_cell(UPLOAD_CODE)] * name.startswith("00")
+    outputs = [output for cell in run_notebook(notebook).cells for output in cell.get("outputs", [])]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
     before, after = list_versions(base_python), list_versions(python)
     assert "amsa-lib" in after.keys() - before.keys() and before.items() <= after.items()
 
 
+def test_assignment_is_solved_and_graded(colab, edition, tmp_path):
+    [path] = edition.glob("notebooks/assignments/assignment_1_*.ipynb")
+    notebook, source = (nbformat.read(x, 4) for x in (path, ROOT / path.relative_to(edition)))
+    for cell, source_cell in zip(notebook.cells, source.cells, strict=True):
+        if cell.cell_type == "code" and cell.metadata.get("nbgrader", {}).get("solution"):
+            cell.source = source_cell.source
+    (tmp_path / "submissions/Ada").mkdir(parents=True)
+    nbformat.write(colab[1](notebook), tmp_path / "submissions/Ada" / path.name)
+    command = [sys.executable, ROOT / "docs/tools/assignments.py", "grade", "submissions", "--out=grades"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    [row] = pd.read_csv(tmp_path / "grades/grades.csv").itertuples()
+    assert (row.student, row.score, row.status) == ("Ada", 100, "ok") and "solution" in row.flags
+
+
 def test_setup_cell_reports_errors_and_accepts_an_archive(base_python, tmp_path):
-    _, run_lesson = create_runtime(base_python, tmp_path)
+    def run_setup_cell(repo):
+        source = nbformat.read(ROOT / "notebooks/00_quickstart.ipynb", 4).cells[1].source
+        cell = nbformat.v4.new_code_cell(source.replace('\nREPO = "', f'\nREPO = "{repo}"  # '))
+        return run_notebook(nbformat.v4.new_notebook(cells=[cell])).cells[0].outputs
+
+    _, run_notebook = create_runtime(base_python, tmp_path)
     for repo, message in [("", "Set REPO above"), ((tmp_path / "nowhere").as_uri(), "No module named")]:
         with pytest.raises(CellExecutionError, match=message):
-            run_lesson("00_quickstart.ipynb", repo, cell_count=2)
+            run_setup_cell(repo)
     subprocess.run(["git", "archive", "--prefix=course/", "-o", tmp_path / "my course.zip", "HEAD"], cwd=ROOT)
-    outputs = run_lesson("00_quickstart.ipynb", "my course.zip", cell_count=2).cells[1].outputs
-    assert "Data: the practice set" in "".join(output.get("text", "") for output in outputs)
+    assert "Data: the practice set" in "".join(x.get("text", "") for x in run_setup_cell("my course.zip"))

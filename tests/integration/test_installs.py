@@ -45,7 +45,7 @@ def test_installed_package_trains_evaluates_and_predicts(source, run, tiny_direc
     run(
         python,
         "-c",
-        "from amsa_lib.datasets.statistics import *; load_emotic_statistics(), load_results('ablation')",
+        "from amsa_lib.course import lesson; lesson.load_results('models'), lesson.show_diagram('model', '')",
     )
     run(*amsa, "predict", "clip", "été.jpg", "--out", "without_open_clip")
     assert "[detect]" in run(*amsa, "predict", "clip", "été.mp4", "--out", "video", check=False).stderr
