@@ -13,15 +13,16 @@ import amsa_lib as amsa
 from amsa_lib.course.lesson import load_sample_images
 from amsa_lib.course.prediction import draw_context_steps
 from amsa_lib.datasets.statistics import DATA_DIRECTORY
+from amsa_lib.visualization.explorer_page import build_page, summarize_image
 
 OUTPUT_DIRECTORY = Path(__file__).resolve().parent
 DIAGRAMS = {"model": plot_model, "cbam_block": plot_cbam_block, "cascade": plot_cascade}
 CLICKS = [
     ("button", "Happiness"),
     ("button", "Esteem"),
-    ("button", "Confidence"),
-    ("checkbox", "context"),
-    ("checkbox", "body"),
+    ("switch", "Body"),
+    ("switch", "Body"),
+    ("switch", "Face"),
 ]
 
 
@@ -31,7 +32,7 @@ def record_animation(page_path: Path) -> None:
         browser = playwright.chromium.launch(
             executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium")
         )
-        page, frames = browser.new_page(viewport={"width": 960, "height": 660}), []
+        page, frames = browser.new_page(viewport={"width": 1100, "height": 880}), []
         page.goto(page_path.as_uri())
         for role, name in CLICKS:
             page.get_by_role(role, name=name).click()
@@ -47,7 +48,9 @@ if __name__ == "__main__":
     draw_context_steps(amsa.load("clip"), *load_sample_images()["astronaut"]).save(
         OUTPUT_DIRECTORY / "context.png"
     )
-    amsa.AttentionExplorer("clip", *load_sample_images()["astronaut"]).save_html(
-        OUTPUT_DIRECTORY / "explorer.html"
-    )
+    models = {"clip": amsa.load("clip")}
+    examples = [
+        summarize_image(models, image, name, box)[0] for name, (image, box) in load_sample_images().items()
+    ]
+    (OUTPUT_DIRECTORY / "explorer.html").write_text(build_page(*examples), encoding="utf-8")
     record_animation(OUTPUT_DIRECTORY / "explorer.html")

@@ -5,14 +5,17 @@ import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import requires_posix
 from PIL import Image
 
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
+from amsa_lib.constants import BRANCHES
 from amsa_lib.course import attention_explorer
-from amsa_lib.explain.summary import dequantize
+from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.explain.summary import decode_maps
 from amsa_lib.visualization.drawing import encode_image
 
 FACELESS_BOX = (0, 300, 200, 500)
@@ -41,22 +44,50 @@ def test_scores_and_labels_equal_predict_for_every_subset(explorer, starter, ast
         assert [person["labels"][key] for person in people] == table["labels"].tolist()
 
 
-def test_maps_equal_grad_cam_and_keep_their_sign(explorer, starter, astronaut):
-    maps = dequantize(explorer.data["panels"][0]["people"][1]["maps"]["context"])
-    expected, index = amsa.grad_cam(starter, *astronaut), amsa.CATEGORIES.index("Happiness")
-    resized = Image.fromarray(maps[index].clip(min=0).astype("float32")).resize(
-        (512, 512), Image.Resampling.BILINEAR
+@pytest.mark.parametrize("name", ["starter", "clip"])
+def test_each_map_sums_to_its_branchs_share(name, request, astronaut):
+    [person] = amsa.AttentionExplorer(request.getfixturevalue(name), *astronaut).data["panels"][0]["people"]
+    evidence = {key: np.array(values) for key, values in person["evidence"].items()}
+    shares = {
+        b: evidence["face+body+context"] - evidence["+".join(x for x in BRANCHES if x != b)] for b in BRANCHES
+    }
+    for branch, share in shares.items():
+        np.testing.assert_allclose(decode_maps(person["maps"][branch]).sum(axis=(1, 2)), share, atol=0.03)
+    assert not evidence[""].any() and not person["labels"][""]
+    assert name != "clip" or np.allclose(sum(shares.values()), evidence["face+body+context"], atol=0.01)
+    labels = [
+        evidence["face+body+context"][amsa.CATEGORIES.index(x)] for x in person["labels"]["face+body+context"]
+    ]
+    assert labels == sorted(labels, reverse=True) and labels[0] == evidence["face+body+context"].max()
+
+
+def test_convolutional_maps_are_grad_cam_plus_a_constant(explorer, starter, astronaut):
+    maps = decode_maps(explorer.data["panels"][0]["people"][1]["maps"]["context"])
+    expected = compute_raw_cams(starter, amsa.look_at(starter, *astronaut).inputs, "context").numpy()
+    assert min(np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(maps, expected, strict=True)) > 0.99
+
+
+def test_loaded_photo_never_enters_the_widget_state_or_an_output(explorer, tmp_path, monkeypatch):
+    Image.new("RGB", (90, 60), "skyblue").save(tmp_path / "private.png")
+    state, outputs = json.dumps(explorer.get_state()), []
+    image = send_request(explorer, "open", text=str(tmp_path / "private.png"))["result"]["scene"]["image"]
+    monkeypatch.setattr(
+        attention_explorer, "display_widget", lambda *arguments: outputs.append(arguments[-1])
     )
-    assert maps.min() < 0 and np.corrcoef(np.ravel(resized), expected[index].ravel())[0, 1] > 0.99
+    explorer._ipython_display_()
+    explorer.save_html(tmp_path / "page.html")
+    assert json.dumps(explorer.get_state()) == state and image not in outputs[0]
+    assert image in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_painting_equals_predicting_the_painted_image(explorer, starter, astronaut):
     mask, painted = Image.new("RGBA", (512, 512)), astronaut[0].copy()
     for image in (mask, painted):
         image.paste("gray", (370, 0, 512, 512))
-    [result] = send_request(
-        explorer, "paint", person=1, mask=base64.b64encode(encode_image(mask, "png")).decode()
-    )["result"]
+    content = base64.b64encode(encode_image(mask, "png")).decode()
+    [panel] = send_request(explorer, "score", scene=0, person=1, mask=content, text=None)["result"]
+    [result] = panel["people"]
+    assert panel["blocks"][-1]["spatial"] != explorer.data["panels"][0]["blocks"][-1]["spatial"]
     expected = amsa.predict(starter, painted, astronaut[1])[amsa.CATEGORIES].iloc[0]
     np.testing.assert_allclose(result["scores"]["face+body+context"], expected, atol=6e-4)
 
@@ -71,8 +102,8 @@ def test_gallery_fetches_only_on_request_and_prefers_local_images(
     explorer = amsa.AttentionExplorer(starter, *astronaut, tiny_annotations[:1].assign(filename=second))
     assert "404" in send_request(explorer, "gallery", index=2)["error"]
     for index, size in enumerate([(90, 60), (432, 336)]):
-        assert "error" not in send_request(explorer, "gallery", index=index)
-        assert explorer._image.size == size and "cocodataset.org" in explorer.data["scene"]["name"]
+        scene = send_request(explorer, "gallery", index=index)["result"]["scene"]
+        assert explorer._scenes[scene["id"]].image.size == size and "cocodataset.org" in scene["name"]
 
 
 def test_gallery_images_are_in_the_test_split(emotic):
@@ -99,10 +130,14 @@ def test_command_writes_a_page_in_which_names_stay_text(astronaut, tmp_path):
             "364",
             "510",
             "--explore",
+            "--branches=face",
             "--out",
             str(tmp_path),
         ]
     )
     page = (tmp_path / f"{name}.annotated.html").read_text("utf-8")
-    data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    [data] = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
     assert data["scene"]["name"] == name and name not in page and not re.search("https?://", page)
+    assert data["scene"]["branches"] == ["face"]
+    labels = data["panels"][0]["people"][0]["labels"]["face"]
+    assert ", ".join(labels) == pd.read_csv(tmp_path / "predictions.csv")["labels"][0]

@@ -95,3 +95,9 @@ def test_malformed_metadata_does_not_prevent_reading(astronaut, tmp_path):
     astronaut[0].save(latin_1_path := tmp_path / os.fsdecode(b"caf\xe9.png"), pnginfo=metadata)
     for path in (tmp_path / "a.jpg", latin_1_path):
         assert mean_difference(read_image(path), astronaut[0]) < 4
+
+
+def test_twelve_bit_values_in_a_sixteen_bit_file_fill_the_range(astronaut, tmp_path):
+    gray = astronaut[0].convert("L")
+    Image.fromarray(np.asarray(gray, np.uint16) << 4).save(tmp_path / "sensor.tiff")
+    np.testing.assert_array_equal(read_image(tmp_path / "sensor.tiff"), gray.convert("RGB"))

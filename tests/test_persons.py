@@ -7,11 +7,12 @@ from PIL import Image
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.detection.faces import locate_faces
+from amsa_lib.detection.faces import exchange_faces, locate_faces
 from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import select_persons
 from amsa_lib.ops.boxes import box_intersection, box_iom
 from amsa_lib.visualization import annotation
+from amsa_lib.visualization.drawing import make_legible
 
 LEFT_FACE, RIGHT_FACE = (130, 110, 170, 160, 0.999), (330, 110, 370, 160, 0.999)
 
@@ -31,8 +32,20 @@ def create_candidates(*rows):
         ([(100, 100, 200, 400, 0.99), (300, 100, 400, 400, 0.4)], [LEFT_FACE, RIGHT_FACE], [150, 350]),
         ([(90, 100, 390, 400, 0.99)], [LEFT_FACE, RIGHT_FACE], [240, 350]),
         ([(100, 100, 200, 400, 0.99)], [LEFT_FACE, (330, 110, 345, 130, 0.999)], [150]),
+        ([], [(120, 20, 420, 400, 0.999)], [320]),
+        ([], [LEFT_FACE], []),
     ],
-    ids=["duplicate", "faceless duplicate", "tiny", "unconfirmed", "confirmed", "merged", "poster"],
+    ids=[
+        "duplicate",
+        "faceless duplicate",
+        "tiny",
+        "unconfirmed",
+        "confirmed",
+        "merged",
+        "poster",
+        "close-up",
+        "small face",
+    ],
 )
 def test_faces_resolve_body_detections(bodies, faces, expected_centers):
     boxes = select_persons(create_candidates(*bodies), create_candidates(*faces), (640, 480)).boxes
@@ -102,3 +115,25 @@ def test_each_person_has_one_row_and_an_own_face(predict_outside, name, person_c
         0.2, 1
     ).all()
     assert sum("Happiness" in labels for labels in table["labels"]) in happy_counts
+
+
+def test_each_of_a_couple_is_scored_from_their_own_face(predict_outside):
+    """The woman's body box is the one that starts lower, and her face is the lower one, on the left."""
+    woman, man = (row for _, row in predict_outside("older_couple").sort_values("y1")[::-1].iterrows())
+    assert woman["face_x1"] < man["face_x1"] - 50 and woman["face_y1"] > man["face_y1"] + 50
+
+
+def test_faces_are_exchanged_for_a_higher_total():
+    left, right, none = np.array([[0.0, 0, 9, 9], [20, 0, 29, 9], [np.nan] * 4])
+    pairs = [(0.9, 0, right), (0.87, 0, left), (0.85, 1, right), (0.8, 2, left), (0.6, 1, left)]
+    np.testing.assert_array_equal(exchange_faces(np.array([right, left, none]), pairs), [left, right, none])
+
+
+@pytest.mark.parametrize(("name", "expected"), [("开心", "KaiXin"), ("खुश", "khus")])
+def test_names_that_the_font_lacks_are_transliterated(name, expected):
+    table = pd.DataFrame([[20, 20, 200, 300, *[np.nan] * 4]], columns=BOX + FACE_BOX).assign(person=1)
+    images = [
+        annotation.annotate_image(Image.new("RGB", (640, 480)), table.assign(labels=[[x]]))
+        for x in (name, expected)
+    ]
+    assert images[0] == images[1] and make_legible("гнев é") == "гнев é"

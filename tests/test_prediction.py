@@ -12,6 +12,7 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, FACE_BOX, VAD
 from amsa_lib.datasets.table import select_split
 from amsa_lib.detection import persons
+from amsa_lib.inference.predict import wrap_boxes
 from amsa_lib.inference.thresholds import compute_scores
 from amsa_lib.ops.boxes import box_iou
 from amsa_lib.utils.image import read_image
@@ -125,3 +126,20 @@ def test_branch_logits_of_a_linear_head_add_up(tiny_annotations, make_config, as
     biases = np.array(list(model.record.calibration_biases.values()))
     constant = model.record.calibration_slope * model.head.output.bias[:26].detach().numpy() + biases
     np.testing.assert_allclose(face + rest - constant, whole, atol=1e-4)
+
+
+def test_longest_file_name_does_not_stop_a_directory(tiny_run, tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    for name in ("a" * 246 + ".png", "b.png"):
+        Image.new("RGB", (64, 64)).save(tmp_path / "in" / name)
+    monkeypatch.setattr(
+        "amsa_lib.inference.predict.detect_persons", lambda image: wrap_boxes((0, 0, 60, 60), image)
+    )
+    main(["predict", str(tiny_run), str(tmp_path / "in"), "--out", str(tmp_path / "out")])
+    assert len(pd.read_csv(tmp_path / "out/predictions.csv")) == len(list(tmp_path.glob("out/*.jpg"))) == 2
+
+
+@pytest.mark.parametrize("name", ["clip", "starter"])
+def test_no_label_without_evidence(name, request, astronaut):
+    table = amsa.predict(request.getfixturevalue(name), astronaut[0], (0, 300, 200, 500), branches=["face"])
+    assert not table["has_face"][0] and table["labels"][0] == []

@@ -240,3 +240,21 @@ def test_happiness_appears_only_when_the_woman_laughs(clip, outside_directory):
     assert table["person"].nunique() == 1
     assert not is_happy[table["seconds"] < 8].any() and is_happy[table["seconds"] > 12].any()
     assert "Happiness" in [label.get_text() for label in plot_timeline(table).axes[0].get_yticklabels()]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("wmv", "wmv2"), ("mpg", "mpeg2video"), ("m2ts", "h264")])
+def test_truncation_is_reported_for_formats_that_state_no_length(astronaut, tmp_path, suffix, codec, capsys):
+    frames = [astronaut[0].rotate(3 * index).resize((96, 96)) for index in range(100)]
+    path = write_video(tmp_path / f"cut.{suffix}", frames, codec)
+    assert len(list(video.read_frames(path, 2))) == 8 and "truncated" not in capsys.readouterr().out
+    path.write_bytes(path.read_bytes()[: int(0.7 * path.stat().st_size)])
+    assert len(list(video.read_frames(path, 2))) == 6 and "truncated" in capsys.readouterr().out
+
+
+def test_number_is_not_handed_on_across_a_cut(astronaut):
+    """The next shot has someone in the same clothes at the same position."""
+    tracker, tracks, box = Tracker(), [], np.array([[100.0, 20, 160, 170]])
+    for index, color in enumerate(["gray", "gray", "navy", "navy"]):
+        (image := Image.new("RGB", (640, 200), color)).paste(astronaut[0].resize((60, 150)), (100, 20))
+        tracks += tracker.update(image, box, index / 2)
+    assert tracks[0] is tracks[1] and tracks[1] is not tracks[2] and tracks[2] is tracks[3]

@@ -162,7 +162,7 @@ class AttentionExplorer(anywidget.AnyWidget):
     def _prepare_inputs(
         self, scene: int, person: int, mask: str | None, text: str | None
     ) -> tuple[dict[str, AMSA], Image.Image, Regions]:
-        """Return the models, or one for `text`; the image under `mask`, a base64 PNG; and `person`'s regions."""
+        """Return the models or one for `text`, the image under `mask` (a base64 PNG), and the regions."""
         if scene not in self._scenes:
             raise AmsaError("Another view of this explorer has loaded a newer photo. Load this one again.")
         (image, _, regions), models = self._scenes[scene], self._models

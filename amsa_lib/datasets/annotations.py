@@ -55,8 +55,8 @@ def read_annotations(path: str | Path, categories: Sequence[str] | None = None) 
     Returns:
         One row per person, with the columns split, filename, x1, y1, x2, y2, a bool for each category,
         valence, arousal, dominance, age, gender, has_image, path, upright (whether the box refers to the
-        image after its EXIF rotation), dataset (a name for reports) and is_leaked (whether the image is a copy
-        of one in an earlier split).
+        image after its EXIF rotation), dataset (a name for reports) and is_leaked (whether the image is a
+        copy of an earlier split's).
     """
     path = Path(path).expanduser().absolute()
     if not path.exists():

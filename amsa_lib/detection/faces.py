@@ -75,7 +75,7 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people.
 
     Pairs of a body and a face are matched greedily, by decreasing score, and then exchange faces if
-    that raises the total. A body without a face shares that of a nearly identical box, as both are one person.
+    that raises the total. A body without a face shares that of a nearly identical box: they are one person.
     """
     crop_boxes = round_outward(boxes)
     pairs = [
@@ -98,7 +98,7 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
 
 
 def exchange_faces(face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]) -> np.ndarray:
-    """Permute the assigned faces for the highest total score. `pairs` are a score, a body and its view of a face."""
+    """Permute the assigned faces for the highest total score. A pair is a score, a body and a face box."""
     from scipy.optimize import linear_sum_assignment  # slow to import
 
     scores, views = (

@@ -33,6 +33,7 @@ MIN_ASSIGNMENT_SCORE = -0.35  # minus a face's distance from the top center, for
 DETECTION_WEIGHT = 0.5  # of a box's score, beside that distance
 DUPLICATE_IOU = 0.6
 MIN_SIDE_FRACTION = 0.06  # a faceless box with a shorter long side, relative to the image's, is noise
+CLOSE_UP_FRACTION = 0.2  # of the image's height. DETR finds no body in a close-up
 BODY_EXTENT = (-1.5, -0.8, 1.5, 3.5)  # an upper body's edges, in face sizes from the face's center
 
 
@@ -103,8 +104,9 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
 
     # A face without a box is a person whom DETR merged or missed, unless it is much smaller than the others.
     face_sizes = faces.boxes[:, 2:] - faces.boxes[:, :2]
-    for index in sorted(set(range(len(faces.boxes))) - set(matches)) if matches else []:
-        is_large = face_sizes[index, 1] >= 0.6 * face_sizes[list(matches), 1].min()
+    min_height = 0.6 * face_sizes[list(matches), 1].min() if matches else CLOSE_UP_FRACTION * size[1]
+    for index in sorted(set(range(len(faces.boxes))) - set(matches)):
+        is_large = face_sizes[index, 1] >= min_height
         if faces.scores[index] >= UNMATCHED_FACE_THRESHOLD and is_large:
             boxes = np.vstack([boxes, estimate_upper_body(faces.boxes[index], size)])
             scores = np.append(scores, faces.scores[index])

@@ -26,6 +26,7 @@ HALF_LIFE = 0.5  # seconds of absence that halve those two weights
 TRAVEL_WEIGHT = 0.01  # the cost of one box size between the predicted and the detected center
 HISTORY_LENGTH = 8  # histograms kept for each track, so that one occluded frame does no harm
 MAX_CONFIRMATION_DELAY = 0.6  # seconds between frames, within which a real person is detected again
+CUT_DIFFERENCE = 24  # the median change of a thumbnail's pixels, from 0 to 255, that marks a new shot
 BIN_CENTERS = np.arange(-7, 8)
 
 
@@ -76,7 +77,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.tracks: list[Track] = []
-        self.previous_seconds = 0.0
+        self.previous_seconds, self.previous_thumbnail = 0.0, np.zeros((18, 32, 3))
 
     def update(self, image: Image.Image, boxes: np.ndarray, seconds: float) -> list[Track]:
         """Process the next frame, and return the track of each of its `boxes` (N, 4)."""
@@ -85,7 +86,10 @@ class Tracker:
         self.tracks = [
             track for track in self.tracks if self.previous_seconds - track.seconds <= MAX_TRACK_AGE
         ]
-        self.previous_seconds = seconds
+        thumbnail = np.asarray(resize_image(image, (32, 18)), float)
+        if np.median(np.abs(thumbnail - self.previous_thumbnail).max(axis=2)) > CUT_DIFFERENCE:
+            self.tracks = []
+        self.previous_seconds, self.previous_thumbnail = seconds, thumbnail
         histograms = np.array([compute_histogram(image, box) for box in boxes])
         tracks = [Track(box, seconds) for box in boxes]
         if self.tracks and tracks:

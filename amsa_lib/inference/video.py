@@ -64,7 +64,7 @@ def read_frames(path: Path, fps: float) -> Iterator[tuple[float, Image.Image]]:
 
 
 def decode_stream(container: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame"]:
-    """Yield every decodable frame. Log where a truncated file ends, and the count of corrupt packets."""
+    """Yield every decodable frame. Log where a truncated or damaged file ends."""
     import av
 
     stream.codec_context.thread_type = "AUTO"
@@ -76,17 +76,20 @@ def decode_stream(container: "InputContainer", stream: "VideoStream") -> Iterato
                 end_time = max(end_time, float(timestamp * packet.time_base))
             if packet.size and packet.stream is stream:
                 try:
-                    yield from stream.decode(packet)
+                    yield from (frames := stream.decode(packet))
+                    error_count += sum(frame.is_corrupt for frame in frames)
                 except av.FFmpegError:
                     error_count += 1
     with suppress(av.FFmpegError):
-        yield from stream.decode(None)  # flushes the decoder
+        yield from (frames := stream.decode(None))  # flushes the decoder
+        error_count += sum(frame.is_corrupt for frame in frames)
 
     duration = (container.duration or 0) / av.time_base
     if 0 < end_time < duration - max(DURATION_TOLERANCE, 2 / float(stream.average_rate or 25)):
         logger.warning(f"{container.name} is truncated: it ends at {end_time:.1f} of {duration:.1f} seconds.")
-    elif error_count:
-        logger.warning(f"{container.name} is damaged: {error_count} of its packets cannot be decoded.")
+    elif error_count or (container.format.name == "mpegts" and container.size % 188 and container.size % 192):
+        # These formats state no length, so only an incomplete frame or transport packet shows a truncation.
+        logger.warning(f"{container.name} is truncated or damaged: it ends at {end_time:.1f} seconds.")
 
 
 def build_display_filter(frame: "VideoFrame", stream: "VideoStream") -> "Graph":

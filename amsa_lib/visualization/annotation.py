@@ -18,6 +18,7 @@ from amsa_lib.visualization.drawing import (
     draw_label,
     load_font,
     make_grid,
+    make_legible,
     resize_to_fit,
 )
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
@@ -47,6 +48,7 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
     for number, labels, head, area in zip(
         table["person"], table["labels"], heads, box_area(boxes), strict=True
     ):
+        labels = list(map(make_legible, labels))
         is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
         has_caption = len(table) <= MAX_CAPTIONED_PEOPLE if add_legend else is_large
         texts = [f"{number} " + "\n".join(labels[:LABEL_COUNT])] if has_caption else []

@@ -7,7 +7,8 @@ from functools import cache
 
 import matplotlib
 import numpy as np
-from matplotlib.font_manager import findfont
+from anyascii import anyascii
+from matplotlib.font_manager import findfont, get_font
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
@@ -20,6 +21,12 @@ OVERLAY_ALPHA = 0.55
 @cache
 def load_font(size: int = 14) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(findfont("DejaVu Sans"), size)
+
+
+def make_legible(text: str) -> str:
+    """Transliterate `text` to ASCII if the font lacks any of its characters, as for Chinese or Hindi."""
+    font = get_font(findfont("DejaVu Sans"))
+    return text if all(x.isspace() or font.get_char_index(ord(x)) for x in text) else anyascii(text)
 
 
 def resize_to_fit(image: Image.Image, width: int, height: int) -> tuple[Image.Image, float]:
@@ -80,13 +87,14 @@ def make_grid(
         x, y = padding + column * cell_width, padding + row * cell_height
         grid.paste(image, (x, y + caption_height))
         if index < len(captions):
-            draw.text((x, y - 2), captions[index], TEXT_COLOR, load_font())
+            draw.text((x, y - 2), make_legible(captions[index]), TEXT_COLOR, load_font())
     grid.info["alt"] = "; ".join(captions)
     return grid
 
 
 def add_title(image: Image.Image, title: str) -> Image.Image:
     """Return `image` below one line of text."""
+    title = make_legible(title)
     width = max(image.width, round(load_font(16).getlength(title)) + 20)
     canvas = Image.new("RGB", (width, image.height + 30), "white")
     canvas.paste(image, (0, 30))

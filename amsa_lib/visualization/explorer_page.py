@@ -71,7 +71,7 @@ def summarize_image(
 
 
 def build_page(*examples: Json) -> str:
-    """Return a self-contained HTML document. Escaping "<" keeps any text in the data from ending its script."""
+    """Return a self-contained HTML document. Escaping "<" keeps the data's text from ending its script."""
     return PAGE.format(
         data=json.dumps(examples, separators=(",", ":")).replace("<", "\\u003c"), script=SCRIPT
     )
