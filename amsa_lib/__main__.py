@@ -57,9 +57,8 @@ def run_compare(args: argparse.Namespace) -> None:
     first, second = (amsa.evaluate(model, annotations, args.split) for model in models)
     table = amsa.compare_reports(first, second).dropna(subset="difference")
     print(f"\n{first.data_description}\nfirst: {args.first}\nsecond: {args.second}\n")
-    print(
-        f"{table.round(3).to_string()}\n\nThe difference is second minus first, with its paired 95% interval."
-    )
+    print(table.round(3).to_string(), end="\n\n")
+    print("The difference is second minus first, with its paired 95% interval.")
 
 
 def run_predict(args: argparse.Namespace) -> None:
@@ -67,9 +66,8 @@ def run_predict(args: argparse.Namespace) -> None:
 
     if (args.out / CSV_NAME).exists() and not args.overwrite:
         raise AmsaError(f"{args.out / CSV_NAME} exists. Choose another --out, or add --overwrite.")
-    table = export_predictions(
-        amsa.load(args.model), args.source, args.out, args.box, args.fps, args.branches, args.explore
-    )
+    options = args.box, args.fps, args.branches, args.explore
+    table = export_predictions(amsa.load(args.model), args.source, args.out, *options)
     result = f"{len(table):,} prediction{'s' * (len(table) != 1)}" if len(table) else "Found nobody"
     print(f"{result}: see {CSV_NAME} and the annotated files in {args.out}.")
 
@@ -111,14 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
     split.add_argument("--split", choices=SPLITS, default="test", help="(default: test)")
     config.add_argument("--preset", choices=PRESETS, default="quick", help="(default: quick)")
     config.add_argument("--epochs", type=int)
-    config.add_argument(
-        "--set",
-        type=parse_setting,
-        action="append",
-        default=[],
-        metavar="FIELD=VALUE",
-        help="such as gamma=1",
-    )
+    config.add_argument("--set", type=parse_setting, action="append", default=[], metavar="FIELD=VALUE")
     config.add_argument("--out", type=parse_path, required=True, help="the run directory; repeat to resume")
 
     command = commands.add_parser("train", parents=[data, config], help="train a model")
@@ -142,13 +133,9 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("model", help=model_help)
     command.add_argument("source", help="an image, its URL, a video, or a directory of images and videos")
     command.add_argument("--out", type=parse_path, required=True, help="the output directory")
-    command.add_argument(
-        "--box", type=float, nargs=4, action="append", metavar=("X1", "Y1", "X2", "Y2"),
-        help="a person's box; repeat it for more (default: detect the people)",
-    )  # fmt: skip
-    command.add_argument(
-        "--fps", type=float, default=DEFAULT_FPS, help="video frames per second (default: %(default)g)"
-    )
+    box_help = "a person's x1 y1 x2 y2; repeat it for more (default: detect the people)"
+    command.add_argument("--box", type=float, nargs=4, action="append", metavar="PIXEL", help=box_help)
+    command.add_argument("--fps", type=float, default=DEFAULT_FPS, help="of a video (default: %(default)g)")
     command.add_argument("--branches", nargs="+", choices=BRANCHES, help="predict from these (default: all)")
     command.add_argument("--explore", action="store_true", help="also write the attention explorer as HTML")
     command.add_argument("--overwrite", action="store_true", help="replace earlier results in --out")

@@ -1,5 +1,9 @@
 """Column names, split names and branch names."""
 
+from pathlib import Path
+
+DATA_DIRECTORY = Path(__file__).parent / "data"
+
 # EMOTIC's categories. Other data has its own: see `get_categories` and `model.record.categories`.
 CATEGORIES = [
     "Affection", "Anger", "Annoyance", "Anticipation", "Aversion", "Confidence", "Disapproval",

@@ -46,9 +46,8 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
         tables |= search_fusion_weights(people, config, directory / "runs" / "fusion", seeds)
     if is_main_process():
         about = {"data": test_rows["dataset"].iloc[0], "test_people": len(test_rows), "seeds": seeds}
-        write_atomically(
-            directory / "about.json", json.dumps(about | {"config": asdict(config)}, indent=1).encode()
-        )
+        about["config"] = asdict(config)
+        write_atomically(directory / "about.json", json.dumps(about, indent=1).encode())
         for name, table in tables.items():
             write_atomically(directory / f"{name}.csv", table.round(4).to_csv(lineterminator="\n").encode())
     return tables
@@ -70,23 +69,18 @@ def run_ablation(annotations: pd.DataFrame, config: Config, directory: Path, see
     reports: dict[str, list[Report]] = {}
     for levels in product([0, 1], repeat=len(factors)):
         level_of = dict(zip(factors, levels, strict=True))
-        changes = {
-            field: value for f, level in level_of.items() for field, value in factors[f][level].items()
-        }
+        changes = {field: x for f, level in level_of.items() for field, x in factors[f][level].items()}
         name = " + ".join(factor for factor, level in level_of.items() if level) or "plain"
         logger.info(f"Ablation {len(reports) + 1} of {2 ** len(factors)}: {name}")
-        reports[name] = evaluate_seeds(
-            annotations, replace(config, **changes), directory / name.replace(" ", ""), seed_count
-        )
+        run_directory = directory / name.replace(" ", "")
+        reports[name] = evaluate_seeds(annotations, replace(config, **changes), run_directory, seed_count)
 
     maps = np.array([stack_bootstrap(seed_reports) for seed_reports in reports.values()])
     factorial = maps.reshape(*[2] * len(factors), *maps.shape[1:])  # one axis per factor
-    effects = {
-        factor: compute_paired_interval(
-            np.diff(factorial, axis=axis).reshape(-1, *maps.shape[1:]).mean(axis=0)
-        )
-        for axis, factor in enumerate(factors)
-    }
+    effects = {}
+    for axis, factor in enumerate(factors):
+        differences = np.diff(factorial, axis=axis).reshape(-1, *maps.shape[1:])
+        effects[factor] = compute_paired_interval(differences.mean(axis=0))
     category_ap = {name: sum(r.categories["ap"] for r in runs) / len(runs) for name, runs in reports.items()}
     return {
         "ablation": tabulate_settings(reports),
@@ -131,9 +125,7 @@ def search_fusion_weights(
         best = candidates[int(np.argmax(val_maps))]
 
     settings["searched"] = best
-    reports = {
-        name: evaluate_seeds(annotations, c, get_directory(c), seed_count) for name, c in settings.items()
-    }
+    reports = {x: evaluate_seeds(annotations, c, get_directory(c), seed_count) for x, c in settings.items()}
     columns = ["face", "body", "context", "body_without_face", "context_without_face", "val_map"]
     search = pd.DataFrame(rows, columns=columns).drop_duplicates().reset_index(drop=True)
     return {"fusion": tabulate_settings(reports), "fusion_search": search.rename_axis("setting")}

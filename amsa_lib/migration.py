@@ -84,8 +84,7 @@ def restore_table(annotations: pd.DataFrame, record: ModelMetadata) -> pd.DataFr
             return None
     if record.dataset_hash.startswith("format") and record.trained_on == annotations["dataset"].iloc[0]:
         logger.warning(
-            "This run is from an earlier release, and the table lacks its training files. "
-            "If any were edited or moved to another split, they cannot be excluded."
+            "This older run's training files are not all here. Edited or moved ones cannot be excluded."
         )
     return None
 
@@ -103,6 +102,5 @@ def hash_format_2(rows: pd.DataFrame, record: ModelMetadata) -> str:
     is_trained_on = rows["file_hash"].isin([image_id[FILE_HASH] for image_id in record.image_hashes["train"]])
     rows = rows[(rows["split"] == "train") | ((rows["split"] == "val") & ~is_trained_on)]
     values = np.nan_to_num(rows[[*BOX, "upright", *record.categories, *VAD]].to_numpy(float)).tolist()
-    return "format2:" + hash_values(
-        record.categories, sorted(zip(rows["split"], rows["file_hash"], values, strict=True))
-    )
+    entries = sorted(zip(rows["split"], rows["file_hash"], values, strict=True))
+    return "format2:" + hash_values(record.categories, entries)

@@ -6,7 +6,8 @@ import torch
 from amsa_lib import AMSA, EmotionDataset
 from amsa_lib.course.attention import create_center_map, delete_top_cells
 from amsa_lib.datasets.features import compute_features
-from amsa_lib.explain.gradcam import compute_raw_cams, list_methods
+from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.explain.layers import list_methods
 
 
 @torch.no_grad()

@@ -123,7 +123,7 @@ def test_apply_to_unique_preserves_values_and_gradients():
         ({"face": False, "body": False, "context": False}, "At least one"),
         ({"body_backbone": "resnet19"}, "timm has no model"),
         ({"context_backbone": "efficientnet_b0.ra_in1k"}, "set cbam=False"),
-        ({"body_backbone": CLIP_BACKBONE}, "Set body_size=224"),
+        ({"body_backbone": CLIP_BACKBONE}, "size to 224"),
     ],
 )
 def test_invalid_setting_is_refused(make_config, changes, message):
@@ -164,7 +164,7 @@ def test_crop_size_that_is_no_multiple_of_the_patch_size_is_refused_first(
 ):
     config = make_config(body_backbone=save_backbone("test_vit"), body_size=40)
     monkeypatch.setattr("amsa_lib.datasets.dataset.preprocess_annotations", pytest.fail)
-    with pytest.raises(amsa.AmsaError, match="does not support body_size=40. Set body_size=(48|160)"):
+    with pytest.raises(amsa.AmsaError, match="does not support crop size 40.*size to (48|160)"):
         amsa.train(tiny_annotations, config)
 
 

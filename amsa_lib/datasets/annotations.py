@@ -2,35 +2,27 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from PIL import Image
 
-from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
+from amsa_lib.constants import CATEGORIES, SPLITS
 from amsa_lib.datasets.duplicates import COPY_DISTANCE, find_copies, identify_images
-from amsa_lib.datasets.readers.coco import SIZE_COLUMNS, read_coco
+from amsa_lib.datasets.readers import custom
+from amsa_lib.datasets.readers.coco import read_coco
 from amsa_lib.datasets.readers.csv_table import AnnotationTable, read_tables
-from amsa_lib.datasets.readers.custom import SPLIT_NAMES, find_split_name, read_custom_tables
+from amsa_lib.datasets.readers.custom import SPLIT_NAMES, find_split_name
 from amsa_lib.datasets.readers.emotic import read_kaggle, read_mat2py, read_official, rebuild_images
 from amsa_lib.datasets.readers.files import FileIndex, extract_archive
-from amsa_lib.datasets.table import (
-    FILE_COLUMNS,
-    PARTIAL_EMOTIC,
-    find_leaks,
-    is_emotic,
-    list_label_columns,
-    split_images,
-)
+from amsa_lib.datasets.table import FILE_COLUMNS, PARTIAL_EMOTIC, find_leaks, is_emotic, list_label_columns
 from amsa_lib.errors import AmsaError, check_choice
-from amsa_lib.utils.image import IMAGE_SUFFIXES, ORIENTATION_TAG
+from amsa_lib.utils.image import IMAGE_SUFFIXES
 from amsa_lib.utils.logging import format_list, logger
 
 PRACTICE_SET = "the practice set"
 EMOTIC_FILENAMES = [["Annotations.mat"], ["CVPR17_Annotations.mat"], [f"annot_arrs_{s}.csv" for s in SPLITS]]
 OUTPUT_FILENAMES = {"model.json", "history.csv", "faces.json", "about.json", "predictions.csv", "samples.jpg"}
+IGNORED_FILENAMES = OUTPUT_FILENAMES | {"notes.json"}  # Label Studio's copy of the category names
 ANNOTATION_DIRECTORIES = {"annotations", "emotic_pre", "annots_arrs"}  # the images are beside these
 PATH_ADVICE = (
     "Pass the directory that holds EMOTIC's annotations and images, zipped or not (request them at "
@@ -73,19 +65,17 @@ def read_annotations(path: str | Path, categories: Sequence[str] | None = None) 
     tables = [] if files else [read_class_directories(index, path)]
     for file in (file for file in files if file.suffix.lower() != ".mat"):
         is_coco = file.suffix.lower() == ".json"
-        tables += (
-            [read_coco(file, None if categories is CATEGORIES else categories)]
-            if is_coco
-            else read_tables(file)
-        )
+        coco_categories = None if categories is CATEGORIES else categories  # read_emotic omits no box
+        tables += [read_coco(file, coco_categories)] if is_coco else read_tables(file)
     if not tables or {"categoricallabels", "arrname"} & set(tables[0].cells):
         for category in (categories := categories or CATEGORIES):
             check_choice("EMOTIC category", category, CATEGORIES)
         table = complete_emotic(files[0], tables, indexes)
     else:
-        table, categories = read_custom_tables(tables, categories)
+        table, categories = custom.read_custom_tables(tables, categories)
         table = find_images(table, indexes)
-        table = assign_splits(merge_rows(check_boxes(table), categories), directory, root)
+        table = custom.merge_rows(custom.check_boxes(table), categories)
+        table = custom.assign_splits(table, directory, root)
         table["dataset"] = f"the images of {tables[0].file.name}"
     table["is_leaked"] = find_leaks(table, "val") | find_leaks(table, "test")
     log_summary(table)
@@ -99,15 +89,10 @@ def find_annotation_files(index: FileIndex) -> list[Path]:
             return files
     for split in SPLITS:
         index.find(f"{split}.csv")  # extracts an archive that holds it
-    candidates = [
-        x for x in list_inputs(index, {".csv", ".xlsx", ".json"}) if x.name != "notes.json"
-    ]  # Label Studio's
+    candidates = list_inputs(index, {".csv", ".xlsx", ".json"})
     files = [file for file in candidates if len(file.parts) == min(len(x.parts) for x in candidates)]
-    splits = {
-        file: split
-        for file in files
-        if (split := find_split_name(file.stem, file.parent.name * (file.parent != index.root)))
-    }
+    splits = {x: find_split_name(*x.with_suffix("").parts[: len(index.root.parts) - 1 : -1]) for x in files}
+    splits = {file: split for file, split in splits.items() if split}
     if len(splits) == len(set(splits.values())) > 1:
         files = sorted(splits, key=lambda file: SPLITS.index(splits[file]))
     elif len(files) > 1:
@@ -120,14 +105,10 @@ def find_annotation_files(index: FileIndex) -> list[Path]:
 
 
 def list_inputs(index: FileIndex, suffixes: set[str]) -> list[Path]:
-    """Return the files with these `suffixes`, except Excel's lock files and the commands' outputs."""
+    """Return the files with these `suffixes`, except the commands' outputs."""
     files = index.list_files()
     outputs = {file.parent for file in files if file.name in OUTPUT_FILENAMES} - {index.root}
-    files = [
-        x
-        for x in files
-        if x.suffix.lower() in suffixes and x.name not in OUTPUT_FILENAMES and x.name[0] != "~"
-    ]
+    files = [x for x in files if x.suffix.lower() in suffixes and x.name not in IGNORED_FILENAMES]
     return [file for file in files if not outputs or outputs.isdisjoint(file.parents)]
 
 
@@ -138,16 +119,13 @@ def read_class_directories(index: FileIndex, path: Path) -> AnnotationTable:
         raise AmsaError(
             f"{path} has a label file for each image, as in YOLO or Pascal VOC. Export it as COCO JSON."
         )
-    common = set.intersection(*(set(image.parent.parts) for image in images)) if images else set()
-    labels = {
-        x: [name for name in x.parent.parts if name not in common and name.lower() not in SPLIT_NAMES]
-        for x in images
-    }
-    classes = sorted({names[0] for names in labels.values() if len(names) == 1})
-    if len(classes) < 2:
+    common = os.path.commonpath([image.parent for image in images] or [""])
+    directories = {os.path.relpath(x, index.root): x.parent.relative_to(common).parts for x in images}
+    labels = {file: [x for x in names if x.lower() not in SPLIT_NAMES] for file, names in directories.items()}
+    rows = [{"filename": file, "labels": names[0]} for file, names in labels.items() if len(names) == 1]
+    if len({row["labels"] for row in rows}) < 2:
         raise AmsaError(f"{path} holds no annotations. {PATH_ADVICE}")
-    rows = [[os.path.relpath(x, index.root), names[0]] for x, names in labels.items() if len(names) == 1]
-    return AnnotationTable(path, dict(enumerate([["filename", "labels"], *rows], 1)))
+    return AnnotationTable.from_records(path, rows)
 
 
 def complete_emotic(file: Path, tables: list[AnnotationTable], indexes: list[FileIndex]) -> pd.DataFrame:
@@ -159,9 +137,7 @@ def complete_emotic(file: Path, tables: list[AnnotationTable], indexes: list[Fil
     else:
         form, table = " (mat2py's CSVs)", pd.concat(map(read_mat2py, tables), ignore_index=True)
     for index in indexes:  # EMOTIC's file names are unique, so the directory layout is irrelevant
-        paths = pd.Series(
-            [next(iter(index.find(name)), None) for name in table["filename"].tolist()], dtype=object
-        )
+        paths = table["filename"].astype(object).map(index.find_first)
         if "body_array" in table:
             paths.update(rebuild_images(table[paths.isna()], index))
         if paths.notna().any():
@@ -177,11 +153,9 @@ def complete_emotic(file: Path, tables: list[AnnotationTable], indexes: list[Fil
 
 def find_images(table: pd.DataFrame, indexes: list[FileIndex]) -> pd.DataFrame:
     """Set a user's image paths. Name the images that are missing, and those that have no row."""
-    rows = list(
-        zip(table["filename"], table["path"], (file.parent for file, _ in table["source"]), strict=True)
-    )
+    rows = table[["filename", "path", "source"]].to_numpy().tolist()
     for index in indexes:
-        if any(paths := [index.resolve(*row) for row in rows]):
+        if any(paths := [index.resolve(name, hint, file.parent) for name, hint, (file, _) in rows]):
             break
     table = table.assign(has_image=list(map(bool, paths)), path=pd.Series(paths, dtype=object))
     if not all(paths):
@@ -189,84 +163,6 @@ def find_images(table: pd.DataFrame, indexes: list[FileIndex]) -> pd.DataFrame:
     if unused := sorted(set(map(str, list_inputs(index, IMAGE_SUFFIXES))) - set(paths)):
         logger.warning(f"Unused images, which have no label: {format_list(unused)}")
     return table
-
-
-def check_boxes(table: pd.DataFrame) -> pd.DataFrame:
-    """Compare a user's boxes with the images. A row without a box gets its whole image."""
-    headers = {path: read_header(path) for path in table["path"].dropna().unique()}
-    width, height, is_turned = np.array([headers.get(path, [np.nan] * 3) for path in table["path"]], float).T
-    sizes, stated = np.stack([width, height], axis=1), table[SIZE_COLUMNS].to_numpy(float)
-    is_other = (np.abs(stated - sizes) > 1).any(axis=1)
-    is_stored = is_other & (is_turned == 1) & (stated == sizes[:, ::-1]).all(axis=1)  # the tool ignored EXIF
-    if (is_other := is_other & ~is_stored).any():
-        row = is_other.argmax()
-        raise AmsaError(
-            f"{table['filename'][row]} is {width[row]:g}x{height[row]:g}, but was labeled at "
-            f"{stated[row, 0]:g}x{stated[row, 1]:g}. Use the images that were labeled."
-        )
-    boxes, sides = table[BOX].to_numpy(float)[width > 0], np.maximum(width, height)[width > 0]
-    extents = boxes[:, 2:].max(axis=1, initial=0)
-    causes = {  # a few bad boxes are only excluded, later
-        "x, y, width, height": (boxes[:, 2:] <= boxes[:, :2]).any(axis=1).sum() > 0.15 * len(boxes),
-        "percentages or fractions of the image": ((extents <= 100.5) & (sides > 250)).sum()
-        > 0.99 * len(boxes),
-        "for larger copies of the images": (extents > 1.1 * sides).sum() > 0.15 * len(boxes),
-    }
-    if len(boxes) >= 5 and any(causes.values()):
-        raise AmsaError(
-            f"The boxes seem to be {max(causes, key=causes.__getitem__)}. Expected x1, y1, x2, y2 in pixels."
-        )
-    whole = pd.DataFrame({"x1": 0.0, "y1": 0.0, "x2": width, "y2": height}).fillna(1)
-    return table.fillna(whole).assign(upright=table["upright"] & ~is_stored)
-
-
-def read_header(path: str) -> tuple[float, float, float]:
-    """Return the upright image's width and height, and whether its EXIF orientation swaps them."""
-    with suppress(Exception), Image.open(path) as image:  # preprocessing names an unreadable image
-        is_turned = (
-            image.getexif().get(ORIENTATION_TAG, 1) > 4 and image.format != "TIFF"
-        )  # whose size is upright
-        return *(image.size[::-1] if is_turned else image.size), is_turned
-    return np.nan, np.nan, np.nan
-
-
-def merge_rows(table: pd.DataFrame, categories: Sequence[str]) -> pd.DataFrame:
-    """Rows of one file with the same image, box and split are one person, with all their labels."""
-    keys = [table["path"].fillna(table["filename"]), *(table[name] for name in ["source", "split", *BOX])]
-    groups = table.groupby([key.astype(str).to_numpy() for key in keys], sort=False, dropna=False)
-    if count := len(table) - groups.ngroups:
-        logger.info(f"Merged {count:,} rows into an earlier one with the same image and box.")
-    functions = dict.fromkeys(table, "first") | dict.fromkeys(categories, "any") | dict.fromkeys(VAD, "mean")
-    return groups.agg(functions).reset_index(drop=True) if count else table
-
-
-def assign_splits(table: pd.DataFrame, directory: Path, root: Path) -> pd.DataFrame:
-    """Without a split column, use the name of a row's sheet, file or directory, or else split by image."""
-
-    def find_split(source: tuple[Path, str], path: str | None) -> str | None:
-        file, sheet = source
-        image_names = Path(os.path.relpath(path, root)).parent.parts if isinstance(path, str) else ()
-        names = [sheet, file.stem * file.is_file(), file.parent.name * (directory in file.parent.parents)]
-        return find_split_name(*names, *(name for name in image_names if name.lower() in SPLIT_NAMES))
-
-    named = pd.Series(map(find_split, table["source"], table["path"]), dtype=object)
-    stem = table["source"][0][0].stem.lower().removeprefix("instances_")
-    splits = table["split"].where(
-        table["split"].notna(), named if named.nunique() > 1 or stem in SPLIT_NAMES else None
-    )
-    if splits.isna().all():
-        logger.info(
-            "Nothing names the splits, so the images are split 70 / 15 / 15, with near-duplicates together."
-        )
-        return table.assign(split=split_images(table, {"train": 0.7, "val": 0.15, "test": 0.15}))
-    if (is_unnamed := splits.isna() & table["has_image"]).any():
-        raise AmsaError(
-            f"Others have a split, but not {table['filename'][is_unnamed.idxmax()]}. Add a column 'split'."
-        )
-    if "val" not in set(splits) and (is_train := splits == "train").any():
-        logger.info("There is no validation split, so it takes 15% of the training images.")
-        splits = splits.mask(is_train, split_images(table[is_train], {"train": 0.85, "val": 0.15}))
-    return table.assign(split=splits.fillna("train").astype(str))
 
 
 def log_summary(table: pd.DataFrame) -> None:
@@ -282,9 +178,7 @@ def log_summary(table: pd.DataFrame) -> None:
     if is_emotic(table):
         ids, is_test = identify_images(rows), rows["split"] == "test"
         count = find_copies(tuple(ids[is_test]), frozenset(ids[~is_test]), COPY_DISTANCE).sum()
-        notes["Kept, as in published scores: {:,} of test whose image is a copy of an earlier split's."] = (
-            count
-        )
+        notes["Kept, as in published scores: {:,} of test whose image is a copy of an earlier one."] = count
     for text, count in notes.items():
         if count:
             logger.info(text.format(count))

@@ -115,15 +115,14 @@ def count_batches(sample_count: int, batch_size: int) -> int:
     return max(min(math.ceil(sample_count / batch_size), sample_count // 2), 1)
 
 
-def build_loader(dataset: Dataset[Batch], batches: Sampler[list[int]] | list[list[int]]) -> DataLoader[Batch]:
-    """Index `dataset` with each list in `batches`. This avoids the copy that collating samples would make."""
-    # batch_size=None passes each list to the dataset as one index.
+def build_loader(
+    dataset: Dataset[Batch], indices: Iterable[int] | GroupedBatchSampler, batch_size: int = EVAL_BATCH_SIZE
+) -> DataLoader[Batch]:
+    """Index `dataset` with a list for each batch, which avoids the copy that collating samples would make."""
+    is_batched = isinstance(indices, GroupedBatchSampler)
+    batches = indices if is_batched else list(map(list, batched(indices, batch_size)))
     # Without its own generator, a DataLoader would advance the global RNG.
     return DataLoader(dataset, sampler=batches, batch_size=None, generator=torch.Generator())
-
-
-def split_into_batches(indices: Iterable[int], batch_size: int = EVAL_BATCH_SIZE) -> list[list[int]]:
-    return list(map(list, batched(indices, batch_size)))
 
 
 def call_model[T](model: Callable[..., T], batch: Batch) -> T:

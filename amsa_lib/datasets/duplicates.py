@@ -6,6 +6,7 @@ An image's id is three hexadecimal hashes: of the file, of the pixels (pHash), a
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import imagehash
 import numpy as np
@@ -31,9 +32,7 @@ def identify_images(annotations: pd.DataFrame) -> pd.Series:
     if misses := [key for key in keys.values() if key not in known_ids]:
         ids = show_progress(map_in_threads(compute_id, misses), "Hashing", "image", len(misses))
         known_ids.update(zip(misses, ids, strict=True))
-    return pd.Series(
-        [known_ids[keys[path]] for path in annotations["path"].tolist()], annotations.index, object
-    )
+    return annotations["path"].astype(object).map(lambda path: known_ids[keys[path]]).astype(object)
 
 
 def compute_id(file_state: tuple[str, tuple[int, ...]]) -> str:
@@ -65,9 +64,8 @@ def find_matches(ids: Sequence[str], others: Sequence[str], max_distance: int) -
 
     other_signs = unpack(others, PIXEL_HASH).T
     for start in range(0, len(ids), 1000):  # bounds the memory
-        products = [
-            unpack(ids[start : start + 1000], part) @ other_signs for part in (PIXEL_HASH, MIRROR_HASH)
-        ]
+        chunk = ids[start : start + 1000]
+        products = [unpack(chunk, part) @ other_signs for part in (PIXEL_HASH, MIRROR_HASH)]
         yield from map(np.flatnonzero, np.maximum(*products) >= 256 - 2 * max_distance)
 
 
@@ -90,3 +88,19 @@ def group_near_duplicates(ids: Sequence[str]) -> np.ndarray:
         for index in indices:
             groups.merge(image_id, ids[index])
     return np.unique([groups[image_id] for image_id in ids], return_inverse=True)[1]
+
+
+def split_images(annotations: pd.DataFrame, fractions: dict[str, float]) -> pd.Series:
+    """Return a split for each row. Near-duplicates stay together, in the order of a hash of their names.
+
+    So neither the row order nor re-saving a file changes it. A very large group comes first.
+    """
+    images = annotations[annotations["has_image"]].drop_duplicates("path").set_index("path", drop=False)
+    keys = images["path"].map(lambda path: hash_values(Path(path).stem.lower())) + images["filename"]
+    groups = keys.groupby(group_near_duplicates(identify_images(images).tolist()))
+    sizes = groups.transform("size").astype(float) / max(len(images), 1)
+    keys = np.where(sizes > min(fractions.values()), "", "~") + groups.transform("min")
+    positions = (keys.rank() - 0.5) / max(len(images), 1)  # of each group's middle, from 0 to 1
+    splits = np.array(list(fractions))[np.searchsorted(np.cumsum(list(fractions.values()))[:-1], positions)]
+    by_path = dict(zip(images.index, splits.tolist(), strict=True))
+    return annotations["path"].map(lambda path: by_path.get(path, "train"))

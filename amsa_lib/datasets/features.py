@@ -8,14 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import StackDataset
 
-from amsa_lib.datasets.dataset import (
-    Batch,
-    EmotionDataset,
-    build_loader,
-    call_model,
-    map_batches,
-    split_into_batches,
-)
+from amsa_lib.datasets.dataset import Batch, EmotionDataset, build_loader, call_model, map_batches
 from amsa_lib.datasets.preprocessing import CropArray
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.encoder import Encoder
@@ -68,9 +61,8 @@ class CachedModel(nn.Module):
 
 def has_standard_forward(model: nn.Module) -> TypeGuard[AMSA]:
     """Whether `model` is an AMSA whose `forward` and `forward_features` are unchanged, so can be bypassed."""
-    functions = [
-        getattr(getattr(model, name, None), "__func__", None) for name in ("forward", "forward_features")
-    ]
+    methods = [getattr(model, name, None) for name in ("forward", "forward_features")]
+    functions = [getattr(method, "__func__", None) for method in methods]
     return functions == [AMSA.forward, AMSA.forward_features] and not is_patched(model)
 
 
@@ -114,14 +106,14 @@ def extract_features(encoder: Encoder, encoder_hash: str, crops: CropArray, bran
         return []
 
     dataset = StackDataset(crops=crops, index=torch.arange(len(crops)))  # type: ignore[arg-type]
-    loader = build_loader(dataset, split_into_batches(indices[0] for indices in misses.values()))
+    loader = build_loader(dataset, [indices[0] for indices in misses.values()])
     map_batches(encode_batch, encoder, loader, f"Encoding {branch} crops")
     return features
 
 
 def compute_features(model: AMSA, dataset: EmotionDataset, indices: Iterable[int]) -> Features:
     """Return the result of `model.forward_features` for the samples `indices`, on the CPU."""
-    loader = build_loader(attach_cached_features(model, dataset), split_into_batches(indices))
+    loader = build_loader(attach_cached_features(model, dataset), indices)
     cached_model, names = CachedModel(model), list[str]()
 
     def encode_batch(batch: Batch) -> list[Tensor]:

@@ -111,9 +111,8 @@ def preprocess_annotations(
     if not crops:
         raise AmsaError(f"None of these {len(annotations)} people can be used. {' '.join(errors[:1])}")
     if errors:
-        logger.warning(
-            f"Excluded {len(errors)} of {len(annotations)} people:\n  " + format_list(errors, "\n  ")
-        )
+        listing = format_list(errors, "\n  ")
+        logger.warning(f"Excluded {len(errors)} of {len(annotations)} people:\n  {listing}")
     arrays = {b: CropArray([x.get(b) for x in crops.values()], sizes.get(b, 0)) for b in BRANCHES}
     return annotations.iloc[list(crops)], arrays
 
@@ -121,9 +120,7 @@ def preprocess_annotations(
 def group_by_image(annotations: pd.DataFrame) -> list[ImageGroup]:
     groups = annotations.groupby(["path", "upright"], sort=False).indices
     boxes = annotations[BOX].to_numpy(float)
-    return [
-        ImageGroup(str(path), bool(upright), boxes[rows], rows) for (path, upright), rows in groups.items()
-    ]
+    return [ImageGroup(path, bool(upright), boxes[rows], rows) for (path, upright), rows in groups.items()]
 
 
 def hash_regions(group: ImageGroup, detect_faces: bool = True) -> str:

@@ -3,13 +3,10 @@
 import json
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
-from amsa_lib.constants import VAD
-
-DATA_DIRECTORY = Path(__file__).parents[1] / "data"
+from amsa_lib.constants import DATA_DIRECTORY, VAD
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX, SPLITS, VAD
-from amsa_lib.datasets.duplicates import (
-    COPY_DISTANCE,
-    find_copies,
-    group_near_duplicates,
-    hash_pixels,
-    identify_images,
-)
+from amsa_lib.datasets.duplicates import COPY_DISTANCE, find_copies, hash_pixels, identify_images
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.utils.files import hash_values
 
@@ -55,9 +48,8 @@ def hash_dataset(annotations: pd.DataFrame, extra_columns: Sequence[str] = ()) -
     rows, categories = select_training_rows(annotations), get_categories(annotations)
     values = np.nan_to_num(rows[[*BOX, "upright", *categories, *VAD]].to_numpy(float)).tolist()
     extras = ([np.asarray(x).tolist() for x in rows[name]] for name in extra_columns if name in rows)
-    return hash_values(
-        categories, sorted(zip(rows["split"], hash_pixels(rows), values, *extras, strict=True))
-    )
+    entries = zip(rows["split"], hash_pixels(rows), values, *extras, strict=True)
+    return hash_values(categories, sorted(entries))
 
 
 def find_leaks(annotations: pd.DataFrame, split: str, known_ids: Collection[str] = ()) -> np.ndarray:
@@ -69,13 +61,10 @@ def find_leaks(annotations: pd.DataFrame, split: str, known_ids: Collection[str]
     is_earlier = has_image & annotations["split"].isin(SPLITS[: SPLITS.index(split)]).to_numpy()
     is_candidate = has_image & (annotations["split"] == split).to_numpy()
     if is_candidate.any() and (known_ids or is_earlier.any()):
-        others, rows = (
-            frozenset([*known_ids, *identify_images(annotations[is_earlier])]),
-            annotations[is_candidate],
-        )
-        is_exempt = split == "test" and is_emotic(rows)
+        others = frozenset([*known_ids, *identify_images(annotations[is_earlier])])
+        limit = None if split == "test" and is_emotic(annotations) else COPY_DISTANCE
         is_leaked[is_candidate] = find_copies(
-            tuple(identify_images(rows)), others, None if is_exempt else COPY_DISTANCE
+            tuple(identify_images(annotations[is_candidate])), others, limit
         )
     return is_leaked
 
@@ -114,19 +103,3 @@ def select_split(annotations: pd.DataFrame, split: str, excluded_ids: Collection
 def select_training_rows(annotations: pd.DataFrame, excluded_ids: Collection[str] = ()) -> pd.DataFrame:
     """Return the usable train rows, and the usable val rows whose image is not among `excluded_ids`."""
     return pd.concat([select_split(annotations, "train"), select_split(annotations, "val", excluded_ids)])
-
-
-def split_images(annotations: pd.DataFrame, fractions: dict[str, float]) -> pd.Series:
-    """Return a split for each row. Near-duplicates stay together, in the order of a hash of their names.
-
-    So neither the row order nor re-saving a file changes it. A very large group comes first.
-    """
-    images = annotations[annotations["has_image"]].drop_duplicates("path").set_index("path", drop=False)
-    keys = images["path"].map(lambda path: hash_values(Path(path).stem.lower())) + images["filename"]
-    groups = keys.groupby(group_near_duplicates(identify_images(images).tolist()))
-    sizes = groups.transform("size").astype(float) / max(len(images), 1)
-    keys = np.where(sizes > min(fractions.values()), "", "~") + groups.transform("min")
-    positions = (keys.rank() - 0.5) / max(len(images), 1)  # of each group's middle, from 0 to 1
-    splits = np.array(list(fractions))[np.searchsorted(np.cumsum(list(fractions.values()))[:-1], positions)]
-    by_path = dict(zip(images.index, splits.tolist(), strict=True))
-    return annotations["path"].map(lambda path: by_path.get(path, "train"))

@@ -101,10 +101,8 @@ def exchange_faces(face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndar
     """Permute the assigned faces for the highest total score. A pair is a score, a body and a face box."""
     from scipy.optimize import linear_sum_assignment  # slow to import
 
-    scores, views = (
-        np.diag(np.isnan(face_boxes[:, 0])) * 1e6 - 1e6,
-        np.full((len(face_boxes), *face_boxes.shape), np.nan),
-    )
+    scores = np.where(np.diag(np.isnan(face_boxes[:, 0])), 0, -1e6)  # a body without a face stays so
+    views = np.full((len(face_boxes), *face_boxes.shape), np.nan)
     for score, index, face_box in reversed(pairs):  # the best pair of a body and a face is written last
         is_same = (box_iom(face_box[None], face_boxes)[0] >= SAME_FACE_IOM) & ~np.isnan(face_boxes[index, 0])
         scores[index, is_same], views[index, is_same] = score, face_box

@@ -46,9 +46,7 @@ def detect_persons(image: Image.Image) -> Detections:
 def run_detr(image: Image.Image) -> Detections:
     """Return DETR's person boxes, down to MIN_SCORE. There are at most 100."""
     scale = min((INPUT_AREA / (image.width * image.height)) ** 0.5, MAX_INPUT_SIDE / max(image.size))
-    image_input = resize_image(
-        image, (max(round(image.width * scale), 32), max(round(image.height * scale), 32))
-    )
+    image_input = resize_image(image, tuple(max(round(side * scale), 32) for side in image.size))
     pixels = normalize(to_tensor(image_input), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)[None]
     detr = load_detr(device := select_device())
     with evaluation_mode(detr):
@@ -87,9 +85,8 @@ def silence_transformers() -> Iterator[None]:
 
 def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int]) -> Detections:
     """Combine the body and face detections of an image of `size`."""
-    faces = Detections(
-        faces.boxes[faces.scores >= FACE_THRESHOLD], faces.scores[faces.scores >= FACE_THRESHOLD]
-    )
+    is_confident = faces.scores >= FACE_THRESHOLD
+    faces = Detections(faces.boxes[is_confident], faces.scores[is_confident])
     matches = match_faces(bodies, faces.boxes)
     keep = list(matches.values())
 
@@ -127,13 +124,9 @@ def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
     is_inside = box_intersection(bodies.boxes, face_boxes) >= 0.7 * box_area(face_boxes)
     for index, (box, score) in enumerate(zip(bodies.boxes, bodies.scores, strict=True)):
         size = box[2] - box[0], box[3] - box[1]
-        assignment_scores = compute_assignment_scores(
-            face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size
-        )
-        is_allowed = is_inside[index] & (
-            (assignment_scores >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD)
-        )
-        affinity[index, is_allowed] = assignment_scores[is_allowed] + DETECTION_WEIGHT * score
+        fits = compute_assignment_scores(face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size)
+        is_allowed = is_inside[index] & ((fits >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD))
+        affinity[index, is_allowed] = fits[is_allowed] + DETECTION_WEIGHT * score
 
     matches = {}
     while np.isfinite(affinity).any():

@@ -21,9 +21,7 @@ def compare_reports(first: Report | Sequence[Report], second: Report | Sequence[
     Returns:
         One row per metric: first, second, baseline, difference (second minus first), low and high.
     """
-    first, second = (
-        [reports] if isinstance(reports, Report) else list(reports) for reports in (first, second)
-    )
+    first, second = ([x] if isinstance(x, Report) else list(x) for x in (first, second))
     if not first or len(first) != len(second):
         raise AmsaError(f"Expected equal numbers of reports, got {len(first)} and {len(second)}.")
     for report in [*first, *second]:

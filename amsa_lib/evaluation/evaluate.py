@@ -47,17 +47,12 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
     if not record.thresholds and find_split(people, "val") is not None:
         val_set = EmotionDataset(people, "val", model.config)
         labels = torch.tensor(val_set.annotations[record.categories].to_numpy("float32"))
-        record = fit_decision_rule(
-            add_label_rates(record, people), run_inference(model, val_set).logits[:, is_shared], labels
-        )
-    outputs = run_inference(model, dataset)
-    report = build_report(
-        people, dataset.annotations, outputs._replace(logits=outputs.logits[:, is_shared]), record
-    )
+        val_logits = run_inference(model, val_set).logits[:, is_shared]
+        record = fit_decision_rule(add_label_rates(record, people), val_logits, labels)
+    logits, *others = run_inference(model, dataset)
+    report = build_report(people, dataset.annotations, ModelOutputs(logits[:, is_shared], *others), record)
     unscored = {name: "the table lacks them" for name in model.record.categories if name not in people}
-    unscored |= {
-        name: "the model lacks them" for name in get_categories(people) if name not in record.categories
-    }
+    unscored |= {x: "the model lacks them" for x in get_categories(people) if x not in record.categories}
     return replace(report, unscored=unscored)
 
 
@@ -82,11 +77,9 @@ def evaluate_scores(
     """
     record = ModelMetadata(get_categories(annotations))
     rows, values = align_values(annotations, split, scores, record.categories, "scores")
-    vad = (
-        np.full((len(rows), len(VAD)), np.nan)
-        if vad is None
-        else align_values(annotations, split, vad, VAD, "vad")[1]
-    )
+    ratings = np.full((len(rows), len(VAD)), np.nan)
+    if vad is not None:
+        _, ratings = align_values(annotations, split, vad, VAD, "vad")
     parts = [values]
     if val_scores is not None:
         val_rows, val_values = align_values(annotations, "val", val_scores, record.categories, "val_scores")
@@ -94,14 +87,10 @@ def evaluate_scores(
     are_probabilities = all(part.min() >= 0 and part.max() <= 1 for part in parts)
     logits = [torch.logit(torch.tensor(p), 1e-15) if are_probabilities else torch.tensor(p) for p in parts]
     if val_scores is not None:
-        record = fit_decision_rule(
-            add_label_rates(record, annotations),
-            logits[1],
-            torch.tensor(val_rows[record.categories].to_numpy(float)),
-        )
-    report = build_report(
-        annotations, rows, ModelOutputs(logits[0], torch.tensor(vad), torch.zeros(len(rows))), record
-    )
+        labels = torch.tensor(val_rows[record.categories].to_numpy(float))
+        record = fit_decision_rule(add_label_rates(record, annotations), logits[1], labels)
+    outputs = ModelOutputs(logits[0], torch.tensor(ratings), torch.zeros(len(rows)))
+    report = build_report(annotations, rows, outputs, record)
     return replace(report, predictions=report.predictions.assign(has_face=pd.NA))
 
 
@@ -136,9 +125,7 @@ def select_unseen_rows(annotations: pd.DataFrame, split: str, record: ModelMetad
     candidates = annotations[(annotations["split"] == split) & annotations["has_image"]]
     # The leaks that is_leaked marks were already reported when the table was read.
     if (count := len(candidates) - len(rows) - np.sum(candidates.get("is_leaked", 0))) > 0:
-        logger.warning(
-            f"Excluded {count:,} {split} people whose image was used in an earlier split or by the model."
-        )
+        logger.warning(f"Excluded {count:,} {split} people whose image is the model's or an earlier split's.")
     return rows.assign(is_leaked=False)
 
 
@@ -160,9 +147,7 @@ def build_report(
     """The baselines come from the table's val and train rows, or else from `record`, or else from `rows`."""
     train_rows, val_rows = find_split(annotations, "train"), find_split(annotations, "val")
     if not record.mean_vad and (train_rows is None or val_rows is None):
-        logger.warning(
-            "The table lacks train or val rows, so the baselines are fitted on the evaluated rows."
-        )
+        logger.warning("The table lacks train or val rows, so the baselines come from the evaluated rows.")
         train_rows, val_rows = (rows if part is None else part for part in (train_rows, val_rows))
     if val_rows is not None:
         mask = find_best_constant_labels(val_rows[record.categories].to_numpy(bool))

@@ -47,17 +47,12 @@ class Report:
                 100,
             ),
         }
-        rows = {
-            name: [
-                *compute_interval(self.bootstrap[name], upper_bound),
-                metrics.weighted_mean(values),
-                baseline,
-            ]
-            for name, (values, baseline, upper_bound) in baselines.items()
-        }
-        return pd.DataFrame.from_dict(
-            rows, "index", columns=["score", "low", "high", "baseline", "baseline_is"]
-        )
+        rows = {}
+        for name, (values, baseline, upper_bound) in baselines.items():
+            interval = compute_interval(self.bootstrap[name], upper_bound)
+            rows[name] = [*interval, metrics.weighted_mean(values), baseline]
+        columns = ["score", "low", "high", "baseline", "baseline_is"]
+        return pd.DataFrame.from_dict(rows, "index", columns=columns)
 
     @cached_property
     def categories(self) -> pd.DataFrame:
@@ -66,21 +61,15 @@ class Report:
         counts = self.labels.sum(axis=0)
         low, high = np.where(counts >= MIN_INTERVAL_POSITIVES, [low, high], np.nan)
         columns = {"positives": counts, "ap": ap, "low": low, "high": high}
-        return pd.DataFrame(
-            columns | {"random": 100 * metrics.random_ap(self.labels)}, self.record.categories
-        )
+        columns["random"] = 100 * metrics.random_ap(self.labels)
+        return pd.DataFrame(columns, self.record.categories)
 
     @property
     def groups(self) -> pd.DataFrame:
         """Metrics by face detection, age and gender. A group's mAP compares only with its own random_map."""
-        attributes = {
-            "face": self.predictions["has_face"].map({True: "face found", False: "no face"}),
-            "age": self.annotations["age"],
-            "gender": self.annotations["gender"],
-        }
-        groups = [
-            (name, value) for name, column in attributes.items() for value in sorted(column.dropna().unique())
-        ]
+        faces = self.predictions["has_face"].map({True: "face found", False: "no face"})
+        attributes = {"face": faces, "age": self.annotations["age"], "gender": self.annotations["gender"]}
+        groups = [(name, x) for name, column in attributes.items() for x in sorted(column.dropna().unique())]
         rows = {}
         for name, value in groups:
             is_ambiguous = sum(value == other for _, other in groups) > 1
@@ -98,10 +87,8 @@ class Report:
         mask = np.asarray(mask, dtype=bool)
         if not mask.any():
             raise AmsaError("The subset is empty, so it has no scores.")
-        annotations, predictions = (
-            t[mask].reset_index(drop=True) for t in (self.annotations, self.predictions)
-        )
-        return replace(self, annotations=annotations, predictions=predictions)
+        rows, predictions = (t[mask].reset_index(drop=True) for t in (self.annotations, self.predictions))
+        return replace(self, annotations=rows, predictions=predictions)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -119,9 +106,7 @@ class Report:
     @cached_property
     def predicted_labels(self) -> np.ndarray:
         """The column `predictions.labels` as a bool array (N, K)."""
-        return np.array(
-            [[name in row for name in self.record.categories] for row in self.predictions["labels"]]
-        )
+        return np.array([np.isin(self.record.categories, names) for names in self.predictions["labels"]])
 
     @cached_property
     def jaccard(self) -> np.ndarray:
@@ -136,10 +121,8 @@ class Report:
     @cached_property
     def bootstrap_weights(self) -> np.ndarray:
         """(1 + R, N): a row of ones, then R resamples of the images. Reports on equal data share them."""
-        images = (
-            self.annotations.groupby("image_hash")["filename"].transform("min")
-            + self.annotations["image_hash"]
-        )
+        hashes = self.annotations["image_hash"]
+        images = self.annotations["filename"].groupby(hashes).transform("min") + hashes
         resamples = metrics.sample_bootstrap_weights(images.to_numpy(str))
         return np.vstack([np.ones_like(resamples[0]), resamples])
 
@@ -165,11 +148,8 @@ class Report:
 
     def __repr__(self) -> str:
         training = f"; the model was trained on {self.record.trained_on}" if self.record.trained_on else ""
-        lines = [
-            self.data_description + training,
-            "",
-            f"{'':14}{'score':>7}  {'95% interval':16}trivial baseline",
-        ]
+        header = f"{'':14}{'score':>7}  {'95% interval':16}trivial baseline"
+        lines = [self.data_description + training, "", header]
         for name, (score, low, high, baseline, baseline_is) in self.summary.dropna(subset="score").iterrows():
             digits = 1 if name in ("mAP", "macro F1") else 3
             interval = f"{low:.{digits}f} to {high:.{digits}f}"

@@ -44,9 +44,5 @@ def cbam_gates(model: AMSA, image: ImageSource) -> dict[str, AttentionWeights]:
                 hooks.enter_context(module.register_forward_hook(save_output))
         crop = crop_region(image, (0, 0, *image.size), model.config.context_size)
         encoder(torch.tensor(crop[None], device=model.device))
-    return {
-        name.partition(".se")[0]: AttentionWeights(
-            outputs[cbam.channel_attention][:, 0, 0], outputs[cbam.spatial_attention][0]
-        )
-        for name, cbam in blocks.items()
-    }
+    weights = {name: [outputs[module] for module in cbam.children()] for name, cbam in blocks.items()}
+    return {name.partition(".se")[0]: AttentionWeights(c[:, 0, 0], s[0]) for name, (c, s) in weights.items()}

@@ -10,21 +10,13 @@ import torch.nn.functional as F
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from amsa_lib.constants import BRANCHES
 from amsa_lib.datasets.preprocessing import crop_regions, find_regions
 from amsa_lib.errors import AmsaError, check_choice
-from amsa_lib.explain.layers import (
-    Trace,
-    backpropagate,
-    find_target_layers,
-    has_class_token,
-    reshape_to_feature_map,
-    trace_transformer,
-)
+from amsa_lib.explain.layers import Trace, trace_encoder
 from amsa_lib.models.amsa import AMSA
-from amsa_lib.models.encoder import Encoder
 from amsa_lib.models.heads import Features
 from amsa_lib.ops.boxes import round_outward, validate_boxes
 from amsa_lib.utils.device import evaluation_mode
@@ -62,9 +54,8 @@ class PersonInputs(NamedTuple):
 
 def build_interpolation_matrix(cell_count: int, start: int, end: int, length: int) -> Tensor:
     """Return the weights (cell_count, length) that resize linearly to start:end, and are zero elsewhere."""
-    return F.pad(
-        F.interpolate(torch.eye(cell_count)[None], end - start, mode="linear")[0], (start, length - end)
-    )
+    weights = F.interpolate(torch.eye(cell_count)[None], end - start, mode="linear")[0]
+    return F.pad(weights, (start, length - end))
 
 
 def look_at(model: AMSA, image: ImageSource, box: ArrayLike) -> PersonInputs:
@@ -140,9 +131,7 @@ def grad_cam(
     shape = len(maps), subject.image.height, subject.image.width
     if math.prod(shape) <= MAX_ARRAY_SIZE:
         return subject.project_to_image(maps, branch)
-    return cast(
-        np.ndarray, LazyArray(shape, lambda index: subject.project_to_image(maps[[index]], branch)[0])
-    )
+    return cast(np.ndarray, LazyArray(shape, lambda k: subject.project_to_image(maps[[k]], branch)[0]))
 
 
 @torch.no_grad()
@@ -184,37 +173,6 @@ def compute_share_maps(
     shares = model.forward_subset(features, has_face)[0][0] - model.forward_subset(others, has_face)[0][0]
     pooling = 1 / maps[0].numel() if trace.pooling is None else trace.pooling
     return maps + (shares - maps.sum(dim=(1, 2)))[:, None, None] * pooling
-
-
-@torch.inference_mode(False)
-@torch.no_grad()
-def trace_encoder(encoder: Encoder, image: Tensor, method: str = "Grad-CAM") -> Trace:
-    """Run `encoder` once on `image` (1, 3, size, size), and keep the graph after its last layer."""
-    check_choice("method", method, list_methods(encoder))
-    if has_class_token(encoder.backbone):
-        return trace_transformer(encoder, image, method)
-    activations = []
-
-    def start_graph(layer: nn.Module, arguments: object, output: Tensor) -> Tensor:
-        torch.set_grad_enabled(True)  # restored by the enclosing no_grad
-        activations.append(output.detach().requires_grad_())
-        return activations[0].clone()
-
-    *_, layer = find_target_layers(encoder.backbone).values()
-    with layer.register_forward_hook(start_graph), torch.no_grad():
-        embedding = encoder.embed(encoder.normalize(image))
-
-    def compute_maps(jacobian: Tensor) -> Tensor:
-        gradients = backpropagate(embedding, activations[0], jacobian)[:, 0]
-        weights = reshape_to_feature_map(gradients, encoder.backbone).mean(dim=(2, 3))  # (K, C)
-        feature_map = reshape_to_feature_map(activations[0].detach(), encoder.backbone)[0]  # (C, h, w)
-        return torch.einsum("kc,chw->khw", weights, feature_map)
-
-    return Trace(embedding.detach(), compute_maps)
-
-
-def list_methods(encoder: Encoder) -> list[str]:
-    return ["Grad-CAM", "attention-value"] if has_class_token(encoder.backbone) else ["Grad-CAM"]
 
 
 def compute_head_gradients(model: AMSA, features: Features, has_face: Tensor, branch: str) -> Tensor:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import Attention, Block, VisionTransformer
 from torch import Tensor, nn
 
-from amsa_lib.errors import AmsaError
+from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.models.encoder import Encoder
 
 MAX_LAYER_COUNT = 4
@@ -26,9 +26,8 @@ class Trace(NamedTuple):
 @torch.inference_mode(False)
 def backpropagate(embedding: Tensor, tensor: Tensor, jacobian: Tensor) -> Tensor:
     """Return the K logits' gradients (K, *tensor.shape), given their `jacobian` (K, D) at `embedding`."""
-    return torch.autograd.grad(
-        embedding, tensor, jacobian[:, None], retain_graph=True, is_grads_batched=True
-    )[0]
+    vectors = jacobian[:, None]
+    return torch.autograd.grad(embedding, tensor, vectors, retain_graph=True, is_grads_batched=True)[0]
 
 
 def find_target_layers(backbone: nn.Module) -> dict[str, nn.Module]:
@@ -100,10 +99,40 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
         if method == "Grad-CAM":
             maps = backpropagate(embedding, offset, jacobian) / (len(tokens) - prefix_count) @ activations.T
         else:
-            maps = torch.einsum(
-                "khd,lh,lhd->kl", backpropagate(embedding, attended, jacobian), weights, values
-            )
+            gradients = backpropagate(embedding, attended, jacobian)
+            maps = torch.einsum("khd,lh,lhd->kl", gradients, weights, values)
         return maps[:, prefix_count:].unflatten(1, grid_size).detach()
 
     pooling = weights[prefix_count:].detach().sum(dim=1).view(grid_size)
     return Trace(embedding.detach(), compute_maps, pooling / pooling.sum())
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def trace_encoder(encoder: Encoder, image: Tensor, method: str = "Grad-CAM") -> Trace:
+    """Run `encoder` once on `image` (1, 3, size, size), and keep the graph after its last layer."""
+    check_choice("method", method, list_methods(encoder))
+    if has_class_token(encoder.backbone):
+        return trace_transformer(encoder, image, method)
+    activations = []
+
+    def start_graph(layer: nn.Module, arguments: object, output: Tensor) -> Tensor:
+        torch.set_grad_enabled(True)  # restored by the enclosing no_grad
+        activations.append(output.detach().requires_grad_())
+        return activations[0].clone()
+
+    *_, layer = find_target_layers(encoder.backbone).values()
+    with layer.register_forward_hook(start_graph), torch.no_grad():
+        embedding = encoder.embed(encoder.normalize(image))
+
+    def compute_maps(jacobian: Tensor) -> Tensor:
+        gradients = backpropagate(embedding, activations[0], jacobian)[:, 0]
+        weights = reshape_to_feature_map(gradients, encoder.backbone).mean(dim=(2, 3))  # (K, C)
+        feature_map = reshape_to_feature_map(activations[0].detach(), encoder.backbone)[0]  # (C, h, w)
+        return torch.einsum("kc,chw->khw", weights, feature_map)
+
+    return Trace(embedding.detach(), compute_maps)
+
+
+def list_methods(encoder: Encoder) -> list[str]:
+    return ["Grad-CAM", "attention-value"] if has_class_token(encoder.backbone) else ["Grad-CAM"]

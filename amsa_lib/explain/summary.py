@@ -12,8 +12,8 @@ from PIL import Image
 
 from amsa_lib.datasets.preprocessing import Regions, crop_region
 from amsa_lib.explain.attention import cbam_gates
-from amsa_lib.explain.gradcam import compute_share_maps, list_methods, trace_encoder
-from amsa_lib.explain.layers import Trace
+from amsa_lib.explain.gradcam import compute_share_maps
+from amsa_lib.explain.layers import Trace, list_methods, trace_encoder
 from amsa_lib.inference.thresholds import compute_evidence, compute_scores, select_labels
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.clip import encode_text
@@ -31,42 +31,28 @@ def summarize_model(name: str, model: AMSA, image: Image.Image, regions: Regions
     @cache  # people share the context
     def trace_region(branch: str, box: tuple[float, ...]) -> Trace:
         encoder, crop = model.encoders[branch], crop_region(image, box, model.config.sizes[branch])
-        return trace_encoder(
-            encoder, torch.tensor(crop[None], device=model.device), list_methods(encoder)[-1]
-        )
+        images = torch.tensor(crop[None], device=model.device)
+        return trace_encoder(encoder, images, list_methods(encoder)[-1])
 
     people, has_cbam = [], model.config.cbam and model.config.context
     with evaluation_mode(model):
         for index in range(len(regions["body"])):
             boxes = {
-                b: tuple(regions[b][index]) for b in model.encoders if np.isfinite(regions[b][index]).all()
+                b: tuple(regions[b][index]) for b in model.encoders if not np.isnan(regions[b][index, 0])
             }
             people.append(summarize_person(model, {b: trace_region(b, box) for b, box in boxes.items()}))
-        blocks = (
-            [summarize_block(block, *x) for block, x in cbam_gates(model, image).items()] if has_cbam else []
-        )
-    return {
-        "name": name,
-        "categories": model.categories,
-        "branches": list(model.encoders),
-        "people": people,
-        "blocks": blocks,
-    }
+        attention = cbam_gates(model, image) if has_cbam else {}
+        blocks = [summarize_block(block, *weights) for block, weights in attention.items()]
+    panel = {"name": name, "categories": model.categories, "branches": list(model.encoders)}
+    return panel | {"people": people, "blocks": blocks}
 
 
 def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
     """Return the scores, evidence and labels for every subset of the branches, and each branch's maps."""
-    features, has_face = (
-        {b: trace.embedding for b, trace in traces.items()},
-        torch.ones(1, device=model.device) > 0,
-    )
-    subsets = [
-        subset for size in range(len(model.encoders) + 1) for subset in combinations(model.encoders, size)
-    ]
-    logits = [
-        model.forward_subset({b: features[b] for b in subset if b in traces}, has_face)[0]
-        for subset in subsets
-    ]
+    features = {branch: trace.embedding for branch, trace in traces.items()}
+    has_face = torch.tensor(["face" in traces], device=model.device)
+    subsets = [x for size in range(len(model.encoders) + 1) for x in combinations(model.encoders, size)]
+    logits = [model.forward_subset({b: features[b] for b in x if b in traces}, has_face)[0] for x in subsets]
     scores, keys = compute_scores(torch.cat(logits).cpu(), model.record), list(map("+".join, subsets))
     maps = {branch: compute_share_maps(model, features, has_face, branch, x) for branch, x in traces.items()}
     return {

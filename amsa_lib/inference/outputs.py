@@ -9,14 +9,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.datasets.dataset import (
-    Batch,
-    EmotionDataset,
-    build_loader,
-    call_model,
-    map_batches,
-    split_into_batches,
-)
+from amsa_lib.datasets.dataset import Batch, EmotionDataset, build_loader, call_model, map_batches
 from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.inference.thresholds import compute_scores, select_labels
 from amsa_lib.models.amsa import ModelMetadata
@@ -34,7 +27,7 @@ def run_inference(
     """Return the outputs for each sample of `dataset`, in order, from all branches or from `branches`."""
     if isinstance(dataset, EmotionDataset):
         dataset = attach_cached_features(model, dataset)
-    loader = build_loader(dataset, split_into_batches(range(len(dataset))))  # type: ignore[arg-type]
+    loader = build_loader(dataset, range(len(dataset)))  # type: ignore[arg-type]
     cached_model = CachedModel(model, branches)
 
     def forward_batch(batch: Batch) -> ModelOutputs:

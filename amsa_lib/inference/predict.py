@@ -53,9 +53,8 @@ def predict(
         crop). A directory adds the column file, and a video adds seconds.
     """
     source_type = get_source_type(image)
-    table = pd.concat(
-        [table for _, table in predict_frames(model, image, boxes, fps, branches)], ignore_index=True
-    )
+    results = predict_frames(model, image, boxes, fps, branches)
+    table = pd.concat([table for _, table in results], ignore_index=True)
     if table.empty:
         logger.info(f"Found nobody in this {source_type}.")
     return table.drop(columns="file") if source_type != "directory" else table
@@ -86,9 +85,8 @@ def predict_frames(
             return frame, predict_image(model, frame.image, boxes, branches)
         key = hash_values(np.asarray(limit_size(frame.image, 2048)), frame.image.size, boxes, branches)
         if not cache.get(key):
-            cache.set(
-                key, predict_image(model, frame.image, boxes, branches).to_json(orient="table").encode()
-            )
+            table = predict_image(model, frame.image, boxes, branches)
+            cache.set(key, table.to_json(orient="table").encode())
         return frame, pd.read_json(io.BytesIO(cache.get(key)), orient="table")
 
     results = map(predict_frame, read_source(source, fps))

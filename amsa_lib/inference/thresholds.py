@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from amsa_lib.models.amsa import ModelMetadata
@@ -87,9 +86,7 @@ def compute_scores(logits: Tensor, record: ModelMetadata | None = None) -> np.nd
     """Return the sigmoid of `logits` (N, K), after the calibration in `record`."""
     logits = logits.double()  # in float32, large logits would tie
     if record and record.calibration_biases:
-        biases = torch.tensor(
-            [record.calibration_biases[name] for name in record.categories], dtype=logits.dtype
-        )
+        biases = logits.new_tensor([record.calibration_biases[name] for name in record.categories])
         logits = record.calibration_slope * logits + biases
     return logits.clamp(-30, 30).sigmoid().numpy()
 

@@ -83,9 +83,7 @@ class Tracker:
         """Process the next frame, and return the track of each of its `boxes` (N, 4)."""
         from scipy.optimize import linear_sum_assignment  # slow to import
 
-        self.tracks = [
-            track for track in self.tracks if self.previous_seconds - track.seconds <= MAX_TRACK_AGE
-        ]
+        self.tracks = [x for x in self.tracks if self.previous_seconds - x.seconds <= MAX_TRACK_AGE]
         thumbnail = np.asarray(resize_image(image, (32, 18)), float)
         if np.median(np.abs(thumbnail - self.previous_thumbnail).max(axis=2)) > CUT_DIFFERENCE:
             self.tracks = []
@@ -115,9 +113,8 @@ def track_persons(results: Iterable[tuple[Frame, pd.DataFrame]]) -> Iterator[tup
         frame, table, tracks = current
         is_kept = np.array([len(track.histograms) > 1 for track in tracks], bool)
         is_kept |= (table["has_face"] | table["detection_score"].isna()).to_numpy(bool)
-        is_kept |= (
-            not following or (following[0].seconds or 0) - (frame.seconds or 0) > MAX_CONFIRMATION_DELAY
-        )
+        delay = (following[0].seconds or 0) - (frame.seconds or 0) if following else np.inf
+        is_kept |= delay > MAX_CONFIRMATION_DELAY
         persons = [numbers.setdefault(tracks[index], len(numbers) + 1) for index in np.flatnonzero(is_kept)]
         table = table[is_kept].drop(columns="person")
         table.insert(0, "person", np.array(persons, int))

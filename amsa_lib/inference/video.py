@@ -46,9 +46,8 @@ def read_frames(path: Path, fps: float) -> Iterator[tuple[float, Image.Image]]:
             if not container.streams.video:
                 raise AmsaError(f"{path} has no video stream.")
             stream = container.streams.video[0]
-            frames = show_progress(
-                decode_stream(container, stream), path.name, "frame", stream.frames or None
-            )
+            frame_count = stream.frames or None
+            frames = show_progress(decode_stream(container, stream), path.name, "frame", frame_count)
             for index, frame in enumerate(frames):
                 time = index / float(stream.guessed_rate or 25) if frame.time is None else frame.time
                 if graph is None:

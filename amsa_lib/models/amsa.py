@@ -11,7 +11,7 @@ from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, SPLITS, VAD
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.models.cbam import insert_cbam
-from amsa_lib.models.encoder import CropSizeError, Encoder
+from amsa_lib.models.encoder import Encoder
 from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, HeadFactory, LinearHead, Standardizer
 from amsa_lib.utils.device import get_device, hash_tensors
 
@@ -52,9 +52,7 @@ class ModelMetadata:
     def get_excluded_ids(self, split: str) -> set[str]:
         """Return the images that would leak into an evaluation on `split`: those of the earlier splits."""
         check_choice("split", split, SPLITS)
-        return {
-            value for earlier in SPLITS[: SPLITS.index(split)] for value in self.image_hashes.get(earlier, [])
-        }
+        return {x for earlier in SPLITS[: SPLITS.index(split)] for x in self.image_hashes.get(earlier, [])}
 
 
 class EmotionModel(nn.Module):
@@ -158,13 +156,7 @@ def build_encoders(config: Config) -> dict[str, Encoder]:
     frozen_clip: dict[tuple[str, int], Encoder] = {}  # shared between branches, as one takes 350 MB or more
     for branch, size in config.sizes.items():
         name = config.backbones[branch]
-        try:
-            encoders[branch] = frozen_clip.get((name, size)) or Encoder(name, size, config.finetune)
-        except CropSizeError as error:
-            raise AmsaError(
-                f"{branch}_backbone={name!r} does not support {branch}_size={size}. "
-                f"Set {branch}_size={error.valid_size}."
-            ) from error
+        encoders[branch] = frozen_clip.get((name, size)) or Encoder(name, size, config.finetune)
         if encoders[branch].is_clip and not config.finetune:
             frozen_clip[name, size] = encoders[branch]
     if config.cbam and config.context:

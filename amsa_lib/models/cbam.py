@@ -13,10 +13,8 @@ class ChannelAttention(nn.Module):
 
     def __init__(self, channels: int, reduction: int = 16) -> None:
         super().__init__()
-        hidden, output = (
-            nn.Linear(channels, channels // reduction),
-            nn.Linear(channels // reduction, channels),
-        )
+        hidden = nn.Linear(channels, channels // reduction)
+        output = nn.Linear(channels // reduction, channels)
         nn.init.zeros_(output.weight)
         nn.init.zeros_(output.bias)
         self.mlp = nn.Sequential(hidden, nn.ReLU(), output)

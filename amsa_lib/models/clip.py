@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 import safetensors.torch
 import timm
 import torch
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
+from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.errors import AmsaError, require_extra
 from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, translate_hub_errors
@@ -23,34 +25,7 @@ WEIGHTS_FILE = "open_clip_model.safetensors"
 PLAIN_VIT_KEYS = {"image_size", "layers", "width", "patch_size"}
 
 CACHE_VERSION = 1
-PROMPTS = {  # for each EMOTIC category: two synonyms, and two activities
-    "Affection": ["loving", "tender", "hugging or kissing someone", "cuddling a child or a pet"],
-    "Anger": ["angry", "furious", "shouting in rage", "in a fight"],
-    "Annoyance": ["annoyed", "irritated", "frustrated and impatient", "frowning at something"],
-    "Anticipation": ["expectant", "ready for what comes next", "waiting for the ball", "about to act"],
-    "Aversion": ["disgusted", "repelled", "grimacing with dislike", "turning away from something nasty"],
-    "Confidence": ["confident", "proud and sure", "performing with skill", "in control"],
-    "Disapproval": ["disapproving", "scornful", "glaring at someone", "protesting"],
-    "Disconnection": ["bored", "distracted", "looking away with no interest", "ignoring everyone"],
-    "Disquietment": ["worried", "nervous", "tense and uneasy", "under pressure"],
-    "Doubt/Confusion": ["confused", "unsure", "puzzling over something", "thinking hard"],
-    "Embarrassment": ["embarrassed", "ashamed", "hiding their face", "in an awkward moment"],
-    "Engagement": ["focused", "absorbed", "concentrating on an activity", "paying close attention"],
-    "Esteem": ["admiring", "respected and grateful", "at an award ceremony", "being honoured"],
-    "Excitement": ["excited", "thrilled", "full of energy", "doing an exciting sport"],
-    "Fatigue": ["tired", "exhausted", "falling asleep", "lying down worn out"],
-    "Fear": ["afraid", "terrified", "in danger", "risking a fall"],
-    "Happiness": ["happy", "joyful", "smiling", "laughing"],
-    "Pain": ["hurt", "in pain", "injured", "sick in a hospital"],
-    "Peace": ["peaceful", "calm", "relaxing quietly", "resting with no worries"],
-    "Pleasure": ["delighted", "pleased", "enjoying themselves", "having a good time"],
-    "Sadness": ["sad", "unhappy", "crying", "lonely and downcast"],
-    "Sensitivity": ["vulnerable", "fragile", "moved to tears", "emotionally wounded"],
-    "Suffering": ["miserable", "in anguish", "in distress", "living through hardship"],
-    "Surprise": ["surprised", "astonished", "gasping with an open mouth", "wide-eyed"],
-    "Sympathy": ["compassionate", "caring", "comforting someone", "helping someone in need"],
-    "Yearning": ["longing", "wistful", "craving something", "gazing with desire"],
-}
+PROMPTS = pd.read_csv(DATA_DIRECTORY / "prompts.csv", index_col=0).T.to_dict("list")  # by EMOTIC category
 
 
 def read_clip_config(name: str) -> dict[str, Any] | None:
@@ -119,10 +94,7 @@ def build_prompts(category: str, description: str | None = None) -> list[str]:
         return [f"a photo of a person who is {description}"]
     name = category.lower().replace("/", " or ").replace("_", " ")
     phrases = PROMPTS.get(category.title(), [name])
-    return [
-        f"a photo of a person feeling {name}",
-        *(f"a photo of a person who is {text}" for text in phrases),
-    ]
+    return [f"a photo of a person feeling {name}", *(f"a photo of a person who is {x}" for x in phrases)]
 
 
 def embed_category(backbone: str, category: str, description: str | None = None) -> Tensor:

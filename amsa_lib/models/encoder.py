@@ -15,6 +15,8 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.models.clip import load_image_tower, read_clip_config
 from amsa_lib.utils.hub import translate_hub_errors
 
+SIZE_ERROR = "Backbone {!r} does not support crop size {}. Set its branch's size to {}."
+
 
 class Backbone(NamedTuple):
     module: nn.Module
@@ -24,18 +26,12 @@ class Backbone(NamedTuple):
     is_clip: bool = False
 
 
-class CropSizeError(AmsaError):
-    def __init__(self, name: str, size: int, valid_size: int) -> None:
-        super().__init__(f"Backbone {name!r} does not support crop size {size}. Use {valid_size}.")
-        self.valid_size = valid_size
-
-
 def load_backbone(name: str, size: int) -> Backbone:
     """Return a new instance of backbone `name` that accepts square inputs of side `size`."""
     if clip_config := read_clip_config(name):
         model_config, preprocessing = clip_config["model_cfg"], clip_config.get("preprocess_cfg", {})
         if size != (valid_size := model_config["vision_cfg"]["image_size"]):
-            raise CropSizeError(name, size, valid_size)
+            raise AmsaError(SIZE_ERROR.format(name, size, valid_size))
         mean, std = preprocessing.get("mean", OPENAI_CLIP_MEAN), preprocessing.get("std", OPENAI_CLIP_STD)
         return Backbone(load_image_tower(name, model_config), model_config["embed_dim"], mean, std, True)
     return copy.deepcopy(load_timm_backbone(name, size))
@@ -59,10 +55,10 @@ def load_timm_backbone(name: str, size: int) -> Backbone:
                 raise AmsaError(
                     f"Backbone {name!r} does not map an RGB image to a feature vector."
                 ) from error
-            raise CropSizeError(name, size, native_size) from error
+            raise AmsaError(SIZE_ERROR.format(name, size, native_size)) from error
     patch_size = getattr(getattr(module, "patch_embed", None), "patch_size", (1, 1))[0]
     if size != native_size and size % patch_size:  # the right and bottom edges would be ignored
-        raise CropSizeError(name, size, size + -size % patch_size)
+        raise AmsaError(SIZE_ERROR.format(name, size, size + -size % patch_size))
     return Backbone(module, feature_size, data_config["mean"], data_config["std"])
 
 

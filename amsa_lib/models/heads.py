@@ -56,9 +56,7 @@ def fuse_features(
     face, body, context = features.get("face", 0), features.get("body", 0), features.get("context", 0)
     three_branches = with_face[0] * face + with_face[1] * body + with_face[2] * context
     two_branches = without_face[0] * body + without_face[1] * context
-    others = sum(
-        x for name, x in features.items() if name not in BRANCHES
-    )  # a custom model's further branches
+    others = sum(x for name, x in features.items() if name not in BRANCHES)  # of a custom model
     return (torch.where(has_face[:, None], three_branches, two_branches) + others).sigmoid()
 
 
@@ -103,12 +101,8 @@ class ConcatHead(nn.Module):
         self, feature_sizes: dict[str, int], output_size: int, width: int = 256, dropout: float = 0.5
     ) -> None:
         super().__init__()
-        self.hidden = nn.Sequential(
-            nn.Linear(sum(feature_sizes.values()), width),
-            nn.BatchNorm1d(width),
-            nn.ReLU(),
-            nn.Dropout(dropout),
-        )
+        linear = nn.Linear(sum(feature_sizes.values()), width)
+        self.hidden = nn.Sequential(linear, nn.BatchNorm1d(width), nn.ReLU(), nn.Dropout(dropout))
         self.output = nn.Linear(width, output_size)
 
     def forward(self, features: Features, has_face: Tensor) -> Tensor:

@@ -82,9 +82,8 @@ class MultiTaskLoss(nn.Module):
         self.criterion, self.vad_criterion, self.vad_weight = criterion, vad_criterion, vad_weight
 
     def forward(self, logits: Tensor, vad: Tensor, batch: dict[str, Tensor]) -> Tensor:
-        shapes, expected = (
-            [tuple(x.shape) for x in pair] for pair in [(logits, vad), (batch["labels"], batch["vad"])]
-        )
+        shapes = [tuple(logits.shape), tuple(vad.shape)]
+        expected = [tuple(batch["labels"].shape), tuple(batch["vad"].shape)]
         if shapes != expected:
             raise AmsaError(f"The model must return logits and VAD of shapes {expected}, got {shapes}.")
         category_loss = self.criterion(logits, batch["labels"])

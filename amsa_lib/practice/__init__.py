@@ -75,14 +75,9 @@ def write_dataset(directory: Path, image_counts: tuple[int, int, int], seed: int
             vad = mean_vad + sum(vad_offsets[name] for name in person.labels) + rng.normal(-0.3, 0.5, 3)
             structs.append(build_person_struct(person, vad.round().clip(1, 10), split, rng))
             causes += [[filename, index, name, branch_of[name], *box] for name, box in person.causes.items()]
-        annotations[split].append(
-            {
-                "filename": filename,
-                "folder": "practice/images",
-                "image_size": {"n_col": WIDTH, "n_row": HEIGHT},
-                "person": build_struct_array(structs),
-            }
-        )
+        struct: Struct = {"filename": filename, "folder": "practice/images"}
+        struct |= {"image_size": {"n_col": WIDTH, "n_row": HEIGHT}, "person": build_struct_array(structs)}
+        annotations[split].append(struct)
 
     (directory / "Annotations").mkdir()
     arrays = {split: build_struct_array(annotations[split]) for split in SPLITS}

@@ -49,13 +49,8 @@ class Painter:
         self.draw.pieslice(self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry)), start, end, color)
 
     def draw_arc(self, x: float, y: float, rx: float, ry: float, width: float, color: Color) -> None:
-        self.draw.arc(
-            self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry)),
-            180,
-            360,
-            color,
-            round(width * self.scale),
-        )
+        corners = self.convert_to_pixels((x - rx, y - ry), (x + rx, y + ry))
+        self.draw.arc(corners, 180, 360, color, round(width * self.scale))
 
     def draw_rectangle(
         self, x1: float, y1: float, x2: float, y2: float, color: Color, radius: float = 0
@@ -75,18 +70,15 @@ def draw_person(
     painter: Painter, labels: Collection[str], is_face_visible: bool, rng: np.random.Generator
 ) -> tuple[float, float, float, float]:
     """Draw a person who stands at the painter's origin, and return the body box in its coordinates."""
-    skin, hair, shirt, trousers = (
-        str(rng.choice(colors)) for colors in (SKIN_COLORS, HAIR_COLORS, SHIRT_COLORS, TROUSER_COLORS)
-    )
+    palettes = SKIN_COLORS, HAIR_COLORS, SHIRT_COLORS, TROUSER_COLORS
+    skin, hair, shirt, trousers = (str(rng.choice(colors)) for colors in palettes)
     stance = rng.uniform(36, 44) if "Confidence" in labels else rng.uniform(8, 12)
     elbow, hand = ((42, -136), (50, -170)) if "Excitement" in labels else ((33, -102), (35, -74))
     painter.draw_ellipse(0, -2, stance + 18, 6, (0, 0, 0, 45))
     for side in (-1, 1):
         painter.draw_line([(10 * side, -68), (stance * side, -12)], 16, trousers)
         painter.draw_ellipse((stance + 3) * side, -6, 12, 6, "#26262b")
-        painter.draw_line(
-            [(20 * side, -124), (elbow[0] * side, elbow[1]), (hand[0] * side, hand[1])], 11, shirt
-        )
+        painter.draw_line([(x * side, y) for x, y in [(20, -124), elbow, hand]], 11, shirt)
         painter.draw_ellipse(hand[0] * side, hand[1], 7, 7, skin)
     painter.draw_rectangle(-7, -142, 7, -126, scale_brightness(skin, 0.88))
     painter.draw_rectangle(-23, -131, 23, -62, shirt, 10)
@@ -95,9 +87,7 @@ def draw_person(
 
     head = painter.move_origin(0, -162)
     has_long_hair = rng.random() < 0.4
-    head.draw_ellipse(
-        0, 0 if has_long_hair else -6, 27 if has_long_hair else 24, 30 if has_long_hair else 24, hair
-    )
+    head.draw_ellipse(*((0, 0, 27, 30) if has_long_hair else (0, -6, 24, 24)), hair)
     if is_face_visible:
         draw_face(head, labels, skin, hair)
     else:
@@ -132,11 +122,8 @@ def draw_face(painter: Painter, labels: Collection[str], skin: str, hair: str) -
         painter.draw_ellipse(9 * side, -5, 6.5, 4.8, scale_brightness(skin, 0.78))
         painter.draw_ellipse(9 * side, -4.5, 4.2, 4 if "Surprise" in labels else 2.3, "#f5f1ea")
         painter.draw_ellipse(9 * side, -4.5, 2.3, 2.4, "#241a14")
-        painter.draw_line(
-            [(4 * side, inner), (14 * side, outer)],
-            3 if "Anger" in labels else 1.8,
-            scale_brightness(hair, 0.7),
-        )
+        brow_width = 3 if "Anger" in labels else 1.8
+        painter.draw_line([(4 * side, inner), (14 * side, outer)], brow_width, scale_brightness(hair, 0.7))
         if "Sadness" in labels:
             painter.draw_line([(11 * side, 0), (13 * side, 11)], 3.2, "#58b4f0")
         if "Disconnection" in labels:

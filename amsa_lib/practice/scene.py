@@ -67,7 +67,7 @@ def draw_cake(painter: Painter) -> None:
 def draw_trophy(painter: Painter) -> None:
     for side in (-1, 1):
         painter.draw_line(
-            [(30 * side, -40), (46 * side, -38), (43 * side, -18), (22 * side, -6)], 5, "#d99a1c"
+            [(x * side, y) for x, y in [(30, -40), (46, -38), (43, -18), (22, -6)]], 5, "#d99a1c"
         )
     painter.draw_rectangle(-6, 0, 6, 30, "#d99a1c")
     painter.draw_sector(0, -47, 36, 58, 0, 180, "#f6c231")
@@ -105,9 +105,8 @@ def draw_scene(rates: dict[str, float], rng: np.random.Generator) -> tuple[Image
     for name, draw_prop in PROPS.items():
         free_columns, y = (sky_columns, 64) if name in SKY_PROPS else (ground_columns, 248)
         if rng.random() < rates[name] and free_columns:
-            local_painter = painter.move_origin(
-                free_columns.pop() + rng.uniform(-6, 6), y + rng.uniform(-3, 3), rng.uniform(1.12, 1.22)
-            )
+            origin = free_columns.pop() + rng.uniform(-6, 6), y + rng.uniform(-3, 3)
+            local_painter = painter.move_origin(*origin, rng.uniform(1.12, 1.22))
             draw_prop(local_painter)
             prop_boxes[name] = convert_to_image_box(local_painter, (-50, -50, 50, 50))
 
@@ -115,18 +114,13 @@ def draw_scene(rates: dict[str, float], rng: np.random.Generator) -> tuple[Image
     for x in person_columns:
         person_labels = [name for name in CATEGORIES if name not in PROPS and rng.random() < rates[name]]
         is_face_visible = bool(rng.random() < 2 / 3)
-        local_painter = painter.move_origin(
-            x + rng.uniform(-8, 8), rng.uniform(322, 332), rng.uniform(0.85, 1.0)
-        )
-        box = convert_to_image_box(
-            local_painter, draw_person(local_painter, person_labels, is_face_visible, rng)
-        )
+        origin = x + rng.uniform(-8, 8), rng.uniform(322, 332)
+        local_painter = painter.move_origin(*origin, rng.uniform(0.85, 1.0))
+        local_box = draw_person(local_painter, person_labels, is_face_visible, rng)
+        box = convert_to_image_box(local_painter, local_box)
         causes = prop_boxes | {name: box for name in person_labels if name in BODY_CUES}
-        causes |= {
-            name: convert_to_image_box(local_painter, HEAD_BOX)
-            for name in person_labels
-            if name in FACE_CUES and is_face_visible
-        }
+        face_labels = [name for name in person_labels if name in FACE_CUES and is_face_visible]
+        causes |= dict.fromkeys(face_labels, convert_to_image_box(local_painter, HEAD_BOX))
         people.append(Person(box, sorted([*person_labels, *prop_boxes]), is_face_visible, causes))
     return canvas.reduce(SUPERSAMPLING).filter(ImageFilter.BoxBlur(0.3)), people
 
@@ -143,9 +137,8 @@ def draw_background(rng: np.random.Generator) -> Image.Image:
             painter.draw_ellipse(x + dx, y + dy, 19, 9, (255, 255, 255, 70))
     for color, center_y in [(far, 270), (near, 330)]:
         for center_x in (0, 216, 432):
-            painter.draw_ellipse(
-                center_x + rng.uniform(-50, 50), center_y + rng.uniform(0, 20), 230, 85, color
-            )
+            center = center_x + rng.uniform(-50, 50), center_y + rng.uniform(0, 20)
+            painter.draw_ellipse(*center, 230, 85, color)
     return canvas
 
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from amsa_lib import migration
 from amsa_lib.config import Config
+from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.datasets.dataset import count_batches
 from amsa_lib.datasets.preprocessing import compute_region_keys
 from amsa_lib.datasets.table import get_categories, hash_dataset
@@ -28,7 +29,7 @@ from amsa_lib.utils.files import FileCache, create_lock, hash_values, write_atom
 from amsa_lib.utils.logging import is_main_process, logger
 
 FORMAT_VERSION = 3
-SHIPPED_DIRECTORY = Path(__file__).parents[1] / "data" / "models"
+SHIPPED_DIRECTORY = DATA_DIRECTORY / "models"
 METADATA_FILE, WEIGHTS_FILE = "model.json", "model.safetensors"
 PROGRESS_FILES = "progress.safetensors", "progress.1.safetensors"  # written alternately
 DRIVE_ROOTS = {"MyDrive", "My Drive", "Shareddrives"}
@@ -100,10 +101,8 @@ def read_checkpoint(directory: Path) -> Checkpoint | None:
     for filename in (WEIGHTS_FILE, *PROGRESS_FILES):
         with suppress(FileNotFoundError, SafetensorError, json.JSONDecodeError, UnicodeDecodeError):
             with safe_open(directory / filename, "pt") as file:
-                header, tensors = (
-                    file.metadata() or {},
-                    {key: file.get_tensor(key).clone() for key in file.offset_keys()},
-                )
+                header = file.metadata() or {}
+                tensors = {key: file.get_tensor(key).clone() for key in file.offset_keys()}
             if header.get("checksum") in (None, compute_checksum(tensors)):
                 metadata = json.loads(header.get("description") or (directory / METADATA_FILE).read_bytes())
                 checkpoints.append(parse_checkpoint(directory / filename, metadata, tensors))
@@ -188,10 +187,8 @@ class Run(ExitStack):
         if (restored := migration.restore_table(annotations, record)) is not None:
             annotations = restored
         elif record.dataset_hash != hash_dataset(annotations, config.extra_inputs):
-            stored["data"], current["data"] = (
-                f"{record.sample_counts['train']} people of {record.trained_on}",
-                "other data",
-            )
+            stored["data"] = f"{record.sample_counts['train']} people of {record.trained_on}"
+            current["data"] = "other data"
         self.require_equal(stored, current)
         return annotations
 
@@ -201,9 +198,7 @@ class Run(ExitStack):
         if not names or not self.checkpoint:
             return
         if self.checkpoint.record.history:
-            differences = "; ".join(
-                f"{name}={stored.get(name)!r}, not {current.get(name)!r}" for name in names[:5]
-            )
+            differences = "; ".join(f"{x}={stored.get(x)!r}, not {current.get(x)!r}" for x in names[:5])
             remedy = f" To train it further, set initial_weights={str(self.directory)!r} there."
             raise AmsaError(
                 f"{self.directory} holds another run, with {differences}. Choose a new directory."

@@ -105,10 +105,7 @@ def describe_model(model: EmotionModel, is_custom: bool) -> tuple[dict[str, str]
         plain.encoders if names else plain
     ):
         names = {"model": type(model).__name__}
-    parameters = [
-        *model.named_parameters(remove_duplicate=False),
-        *plain.named_parameters(remove_duplicate=False),
-    ]
+    parameters = [x for module in (model, plain) for x in module.named_parameters(remove_duplicate=False)]
     candidates = plain_state.keys() - {name for name, parameter in parameters if parameter.requires_grad}
 
     def is_pretrained(key: str) -> bool:
@@ -228,9 +225,8 @@ class TrainingState:
                 for name, x in select_prefix(tensors, str(index)).items()
             }
         groups = fill_state(self.optimizer.state_dict()["param_groups"], tensors, "param_groups")
-        self.optimizer.load_state_dict(
-            {"state": {i: x for i, x in moments.items() if x}, "param_groups": groups}
-        )
+        moments = {index: state for index, state in moments.items() if state}
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
 
 
 def build_training_state(

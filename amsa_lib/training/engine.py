@@ -71,9 +71,8 @@ def validate(model: nn.Module, loader: DataLoader[Batch], loss_function: LossFun
         losses = loss_function(logits, predicted_vad, batch).expand(len(logits))  # weighted by batch size
         return [losses, logits, predicted_vad.float(), batch["labels"], batch["vad"]]
 
-    losses, logits, predicted_vad, labels, target_vad = map_batches(
-        validate_batch, model, loader, "Validating"
-    )
+    outputs = map_batches(validate_batch, model, loader, "Validating")
+    losses, logits, predicted_vad, labels, target_vad = outputs
     ap = metrics.category_ap(labels.numpy(), compute_scores(logits))
     vad_errors = metrics.mean_absolute_error(target_vad.numpy(), predicted_vad.clamp(1, 10).numpy())
     return {

@@ -38,9 +38,8 @@ def initialize_head(model: AMSA, dataset: EmotionDataset, prior_logits: Tensor |
         standardizer.fit_unit_variance(features[branch][has_face] if branch == "face" else features[branch])
 
     prior_logits = compute_label_rates(dataset.labels).logit() if prior_logits is None else prior_logits
-    target = torch.cat([prior_logits, dataset.vad.double().nanmean(dim=0).nan_to_num(5.5).float()]).to(
-        model.device
-    )
+    mean_vad = dataset.vad.double().nanmean(dim=0).nan_to_num(5.5).float()
+    target = torch.cat([prior_logits, mean_vad]).to(model.device)
     layers = [m for m in model.head.modules() if isinstance(m, nn.Linear) and m.bias is not None]
     if isinstance(model.head, AdaptiveHead | ConcatHead | LinearHead):
         model.head.output.bias.copy_(target)
@@ -60,15 +59,11 @@ def read_initial_weights(source: Checkpoint, model: EmotionModel) -> dict[str, T
     if source.record.categories != model.record.categories:  # only the output layer's VAD rows still apply
         for name in weights.keys() & state.keys() & {"head.output.weight", "head.output.bias"}:
             weights[name] = torch.cat([state[name][: -len(VAD)].cpu(), weights[name][-len(VAD) :]])
-    mismatches = [
-        name for name, tensor in weights.items() if name not in state or state[name].shape != tensor.shape
-    ]
+    mismatches = [key for key, x in weights.items() if key not in state or state[key].shape != x.shape]
     if mismatches or source.config.backbones != model.config.backbones:
         fields = ["face", "body", "context", "cbam", "fusion", "width", *(f"{b}_backbone" for b in BRANCHES)]
         values = {name: getattr(source.config, name) for name in fields}
-        settings = [
-            f"{name}={value!r}" for name, value in values.items() if value != getattr(model.config, name)
-        ]
+        settings = [f"{name}={x!r}" for name, x in values.items() if x != getattr(model.config, name)]
         raise AmsaError(
             f"initial_weights={model.config.initial_weights!r} has a different architecture. "
             + (f"Set {', '.join(settings)}." if settings else f"The model has no matching {mismatches[0]}.")
@@ -91,18 +86,14 @@ def fit_linear_probe(
     config = model.config
     features, val_features = (compute_features(model, d, range(len(d))) for d in (train_set, val_set))
     for branch, standardizer in model.standardizers.items():
-        standardizer.fit_unit_norm(
-            features[branch][train_set.has_face] if branch == "face" else features[branch]
-        )
+        standardizer.fit_unit_norm(features[branch][train_set.has_face | (branch != "face")])
     x, positive_counts = build_design_matrix(model, features, train_set.has_face), train_set.labels.sum(dim=0)
 
     weights = ridge.scale_to_unit_variance(ridge.solve_ridge(x, train_set.labels, config.ridge_penalty), x)
     text_weights = torch.zeros_like(weights)
     if config.word_prior:
-        by_branch = [
-            compute_text_weights(name, model.categories, config.descriptions).T
-            for name in config.backbones.values()
-        ]
+        backbones = config.backbones.values()
+        by_branch = [compute_text_weights(x, model.categories, config.descriptions).T for x in backbones]
         text_weights = ridge.scale_to_unit_variance(torch.cat(by_branch), x)
         weights = ridge.blend_with_prior(weights, text_weights, positive_counts, config.word_prior)
     if config.neighbour_prior:
@@ -115,12 +106,8 @@ def fit_linear_probe(
     slope, bias = ridge.fit_logit_scale(val_x @ weights, val_set.labels)
     vad_bias = (val_set.vad - val_x @ vad_weights).nanmedian(dim=0).values
     vad_bias = torch.where(vad_bias.isnan(), torch.tensor(model.record.mean_vad), vad_bias)
-    model.head.load_state_dict(
-        {
-            "output.weight": torch.cat([slope * weights, vad_weights], dim=1).T,
-            "output.bias": torch.cat([bias, vad_bias]),
-        }
-    )
+    weight = torch.cat([slope * weights, vad_weights], dim=1).T
+    model.head.load_state_dict({"output.weight": weight, "output.bias": torch.cat([bias, vad_bias])})
 
 
 def build_design_matrix(model: AMSA, features: Features, has_face: Tensor) -> Tensor:

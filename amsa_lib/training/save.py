@@ -11,7 +11,7 @@ from torch import nn
 
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
-from amsa_lib.datasets.dataset import EmotionDataset, build_loader, split_into_batches
+from amsa_lib.datasets.dataset import EmotionDataset, build_loader
 from amsa_lib.datasets.duplicates import PIXEL_HASH, identify_images
 from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.datasets.table import get_categories, hash_dataset, select_training_rows
@@ -74,13 +74,9 @@ def create_record(
 
     The images that `sources`, such as a teacher, were fitted on count as the model's own.
     """
-    rows = select_training_rows(
-        annotations, {x for source in sources for x in source.get_excluded_ids("val")}
-    )
-    categories, splits = (
-        get_categories(rows),
-        {name: rows[rows["split"] == name] for name in ("train", "val")},
-    )
+    rows = select_training_rows(annotations, set().union(*(x.get_excluded_ids("val") for x in sources)))
+    categories = get_categories(rows)
+    splits = {name: rows[rows["split"] == name] for name in ("train", "val")}
     val_labels = splits["val"][categories].to_numpy(bool)
     if len(splits["train"]) < 2 or not (val_labels.any() or config.has_text_prior):
         raise AmsaError("Training requires at least two people in train, and one with a label in val.")
@@ -103,8 +99,9 @@ def create_record(
 
 def compute_metrics(model: EmotionModel, dataset: EmotionDataset) -> dict[str, float]:
     """Call `validate` on `dataset`, with the loss of the model's config."""
-    batches = split_into_batches(range(len(dataset)), model.config.batch_size)
-    loader = build_loader(attach_cached_features(model, dataset), batches)
+    loader = build_loader(
+        attach_cached_features(model, dataset), range(len(dataset)), model.config.batch_size
+    )
     return validate(CachedModel(model), loader, build_loss_function(model.config))
 
 

@@ -14,13 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from amsa_lib.config import Config
-from amsa_lib.datasets.dataset import (
-    Batch,
-    EmotionDataset,
-    GroupedBatchSampler,
-    build_loader,
-    split_into_batches,
-)
+from amsa_lib.datasets.dataset import Batch, EmotionDataset, GroupedBatchSampler, build_loader
 from amsa_lib.datasets.features import CachedModel, attach_cached_features
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.errors import AmsaError, check_choice
@@ -96,9 +90,8 @@ def train(
         state = components.build_training_state(model, criterion, optimizer, scheduler, scheduler_interval)
 
         # Data. One process fills the crop cache, and the others reuse it.
-        record, rows = create_record(
-            people, config, [x.record for x in (model, teacher, source) if x is not None]
-        )
+        sources = [x.record for x in (model, teacher, source) if x is not None]
+        record, rows = create_record(people, config, sources)
         record.components, stored_keys = components.describe_components(state, custom)
         with create_lock(record.dataset_hash), run.persist_face_boxes(rows, config):
             train_set, val_set = EmotionDataset(rows, "train", config), EmotionDataset(rows, "val", config)
@@ -127,10 +120,8 @@ def train(
             epochs = train_epochs(state, train_set, val_set, loss_function)
         for row in epochs:
             if not record.history or row["val_map"] > record.val_map:
-                record.best_epoch, state.best_weights = (
-                    len(record.history) + 1,
-                    copy_weights(model, state.best_weights),
-                )
+                record.best_epoch = len(record.history) + 1
+                state.best_weights = copy_weights(model, state.best_weights)
             record.history.append(row)
             run.save_progress(state)
             run.log_epoch(record.history)
@@ -148,25 +139,22 @@ def train_epochs(
     state: TrainingState, train_set: EmotionDataset, val_set: EmotionDataset, loss_function: LossFunction
 ) -> Iterator[dict[str, float]]:
     """Run the epochs that the model's history lacks, and yield the metrics of each."""
-    model, config = state.model, state.model.config
+    model, optimizer, scaler, config = state.model, state.optimizer, state.scaler, state.model.config
     rank, world_size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     image_ids = pd.factorize(train_set.annotations["path"])[0]
     sampler = GroupedBatchSampler(image_ids, config.batch_size, config.seed, rank, world_size)
-    train_loader = build_loader(attach_cached_features(model, train_set), sampler)
-    val_batches = split_into_batches(range(len(val_set)), config.batch_size)
-    val_loader = build_loader(attach_cached_features(model, val_set), val_batches)
+    loader = build_loader(attach_cached_features(model, train_set), sampler)
+    val_loader = build_loader(attach_cached_features(model, val_set), range(len(val_set)), config.batch_size)
     module: nn.Module = CachedModel(model)
     if world_size > 1:  # a batch without faces leaves an encoder unused
         module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
 
     for epoch in range(len(model.record.history) + 1, config.epochs + 1):
-        start_time, learning_rate = time.perf_counter(), float(state.optimizer.param_groups[0]["lr"])
+        start_time, learning_rate = time.perf_counter(), float(optimizer.param_groups[0]["lr"])
         sampler.set_epoch(epoch)
         torch.manual_seed(sampler.epoch_seed)
         scheduler = state.scheduler if state.is_scheduled_per_batch else None
-        loss = train_one_epoch(
-            module, train_loader, loss_function, state.optimizer, state.scaler, scheduler, config.augment
-        )
+        loss = train_one_epoch(module, loader, loss_function, optimizer, scaler, scheduler, config.augment)
         if not math.isfinite(loss):
             raise AmsaError(f"The loss is {loss} in epoch {epoch}. Lower the learning rates.")
         model.zero_grad()
@@ -182,9 +170,8 @@ def train_linear_probe(
     """Fit the head in closed form, and yield that as the only epoch."""
     if not model.record.history:
         start_time = time.perf_counter()
-        fit_linear_probe(
-            model, train_set, val_set, annotations.loc[annotations["split"] == "train", model.categories]
-        )
+        train_labels = annotations.loc[annotations["split"] == "train", model.categories]
+        fit_linear_probe(model, train_set, val_set, train_labels)
         loss, metrics = compute_metrics(model, train_set)["val_loss"], compute_metrics(model, val_set)
         yield {"epoch": 1, "loss": loss, **metrics, "seconds": time.perf_counter() - start_time}
 

@@ -76,9 +76,8 @@ def open_source(source: str | Path | bytes) -> Path | io.BytesIO:
 
 def download_file(url: str) -> io.BytesIO:
     deadline, content = monotonic() + MAX_DOWNLOAD_SECONDS, io.BytesIO()
-    request = urllib.request.Request(
-        urllib.parse.quote(url, safe=string.punctuation), headers={"User-Agent": "amsa-lib"}
-    )
+    url = urllib.parse.quote(url, safe=string.punctuation)
+    request = urllib.request.Request(url, headers={"User-Agent": "amsa-lib"})
     with urllib.request.urlopen(request, timeout=MAX_DOWNLOAD_SECONDS / 4) as response:
         while chunk := response.read1(1 << 20):
             content.write(chunk)

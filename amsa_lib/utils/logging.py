@@ -40,9 +40,8 @@ class ProgressBar(tqdm):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         file = sys.stdout if is_notebook() else sys.stderr
-        super().__init__(
-            *arguments, **options | {"file": file, "leave": False, "delay": 1, "mininterval": 0.5}
-        )
+        options |= {"file": file, "leave": False, "delay": 1, "mininterval": 0.5}
+        super().__init__(*arguments, **options)
 
 
 def show_progress[T](

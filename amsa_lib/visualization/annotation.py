@@ -12,15 +12,7 @@ from amsa_lib.datasets.table import get_categories
 from amsa_lib.errors import AmsaError
 from amsa_lib.ops.boxes import box_area, box_intersection, validate_boxes
 from amsa_lib.utils.image import read_image
-from amsa_lib.visualization.drawing import (
-    add_title,
-    draw_boxes,
-    draw_label,
-    load_font,
-    make_grid,
-    make_legible,
-    resize_to_fit,
-)
+from amsa_lib.visualization import drawing
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
 
 MIN_SIDE, MAX_SIDE = 480, 1600  # the longer side is scaled into this range
@@ -39,27 +31,25 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
         add_legend: List the labels that do not fit below the image. This changes its height.
     """
     side = int(np.clip(max(image.size), MIN_SIDE, MAX_SIDE))
-    resized, scale = resize_to_fit(image, side, side)
+    resized, scale = drawing.resize_to_fit(image, side, side)
     boxes, faces = (scale * table[columns].to_numpy(float) for columns in (BOX, FACE_BOX))
-    canvas = draw_boxes(resized, boxes, BODY_COLOR, width=max(2, side // 400))
+    canvas = drawing.draw_boxes(resized, boxes, BODY_COLOR, width=max(2, side // 400))
     font_size, heads, legend = max(13, side // 60), estimate_heads(boxes, faces), []
 
     occupied = heads
     for number, labels, head, area in zip(
         table["person"], table["labels"], heads, box_area(boxes), strict=True
     ):
-        labels = list(map(make_legible, labels))
+        labels = list(map(drawing.make_legible, labels))
         is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
         has_caption = len(table) <= MAX_CAPTIONED_PEOPLE if add_legend else is_large
         texts = [f"{number} " + "\n".join(labels[:LABEL_COUNT])] if has_caption else []
-        placements = (
-            (text, place_caption(canvas, text, font_size, head, occupied)) for text in [*texts, str(number)]
-        )
+        placements = ((x, place_caption(canvas, x, font_size, head, occupied)) for x in [*texts, str(number)])
         text, caption = next(((text, box) for text, box in placements if box is not None), ("", None))
         if caption is not None:
             start = np.clip((head[:2] + head[2:]) / 2, caption[:2], caption[2:])
             ImageDraw.Draw(canvas).line([*start, *np.clip(start, head[:2], head[2:])], BODY_COLOR, 2)
-            draw_label(canvas, caption[0], caption[1], text, BODY_COLOR, font_size)
+            drawing.draw_label(canvas, caption[0], caption[1], text, BODY_COLOR, font_size)
             occupied = np.vstack([occupied, caption + [-2, -2, 2, 2]])
         if text not in texts:
             legend.append(f"{number}  {', '.join(labels[:LABEL_COUNT])}")
@@ -75,12 +65,8 @@ def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image
         annotations: A table from `read_annotations`.
         count: The largest number of people.
     """
-    rows, categories, crops, captions = (
-        annotations[annotations["has_image"]],
-        get_categories(annotations),
-        [],
-        [],
-    )
+    rows, categories = annotations[annotations["has_image"]], get_categories(annotations)
+    crops, captions = [], []
     for _, row in rows.sample(min(count, len(rows)), random_state=0).iterrows():
         labels = ", ".join(name for name in categories if row[name]) or "no label"
         try:
@@ -88,21 +74,19 @@ def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image
             crop = image.crop(validate_boxes(row[BOX], image.size)[0].tolist())
         except AmsaError:
             crop, labels = Image.new("RGB", (1, 1), "lightgray"), "invalid box or image"
-        crops.append(resize_to_fit(crop, 160, 160)[0])
+        crops.append(drawing.resize_to_fit(crop, 160, 160)[0])
         captions.append(textwrap.fill(f"{row['split']}: {labels}", 20, max_lines=2, placeholder=" …"))
     if not crops:
         raise AmsaError("No row of the table has an image.")
-    return add_title(
-        make_grid(crops, captions, 6), "Sample crops: each should show one person, with their labels"
+    return drawing.add_title(
+        drawing.make_grid(crops, captions, 6), "Sample crops: is each one person, with their labels?"
     )
 
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Return `faces`, with the top center of the body box where there is no face."""
     center, half_side = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 2:] - boxes[:, :2]).min(axis=1) / 4
-    estimates = np.stack(
-        [center - half_side, boxes[:, 1], center + half_side, boxes[:, 1] + 2 * half_side], 1
-    )
+    estimates = np.c_[center - half_side, boxes[:, 1], center + half_side, boxes[:, 1] + 2 * half_side]
     return np.where(np.isnan(faces), estimates, faces)
 
 
@@ -110,7 +94,7 @@ def place_caption(
     image: Image.Image, text: str, font_size: int, head: np.ndarray, occupied: np.ndarray
 ) -> np.ndarray | None:
     """Return the free box for `text` that is nearest to the point above `head`, or None if there is none."""
-    *_, width, height = ImageDraw.Draw(image).textbbox((0, 0), text, load_font(font_size))
+    *_, width, height = ImageDraw.Draw(image).textbbox((0, 0), text, drawing.load_font(font_size))
     size: np.ndarray = np.array([width + 9, height + 7])
     x, y = np.meshgrid(*(np.arange(0, side + 1, GRID_STEP) for side in image.size - size))
     corners: np.ndarray = np.stack([x.ravel(), y.ravel()], axis=1)
@@ -127,16 +111,14 @@ def place_caption(
 
 
 def append_legend(image: Image.Image, lines: list[str], font_size: int) -> Image.Image:
-    font, line_height = load_font(font_size), font_size + 6
+    font, line_height = drawing.load_font(font_size), font_size + 6
     column_width = round(max(map(font.getlength, lines))) + 20
     row_count = math.ceil(len(lines) / max(image.width // column_width, 1))
-    canvas = Image.new(
-        "RGB", (max(image.width, column_width), image.height + row_count * line_height + 12), "white"
-    )
+    size = max(image.width, column_width), image.height + row_count * line_height + 12
+    canvas = Image.new("RGB", size, "white")
     canvas.paste(image)
     for index, line in enumerate(lines):
         column, row = divmod(index, row_count)
-        ImageDraw.Draw(canvas).text(
-            (8 + column * column_width, image.height + 6 + row * line_height), line, TEXT_COLOR, font
-        )
+        position = 8 + column * column_width, image.height + 6 + row * line_height
+        ImageDraw.Draw(canvas).text(position, line, TEXT_COLOR, font)
     return canvas

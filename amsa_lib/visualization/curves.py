@@ -4,12 +4,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from amsa_lib.visualization.style import (
-    BASELINE_COLOR,
-    SPLIT_COLORS,
-    StyledFigure,
-    apply_style,
-)
+from amsa_lib.visualization.style import BASELINE_COLOR, SPLIT_COLORS, StyledFigure, apply_style
 
 
 @apply_style

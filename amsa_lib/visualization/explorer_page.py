@@ -64,17 +64,14 @@ def summarize_image(
             for row, index in enumerate(largest.tolist())
         ],
     }
-    return {
-        "scene": scene,
-        "panels": [summarize_model(*item, image, regions) for item in models.items()],
-    }, regions
+    panels = [summarize_model(title, model, image, regions) for title, model in models.items()]
+    return {"scene": scene, "panels": panels}, regions
 
 
 def build_page(*examples: Json) -> str:
     """Return a self-contained HTML document. Escaping "<" keeps the data's text from ending its script."""
-    return PAGE.format(
-        data=json.dumps(examples, separators=(",", ":")).replace("<", "\\u003c"), script=SCRIPT
-    )
+    data = json.dumps(examples, separators=(",", ":"))
+    return PAGE.format(data=data.replace("<", "\\u003c"), script=SCRIPT)
 
 
 def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:

@@ -74,7 +74,7 @@ def delete_outputs(output_directory: Path) -> None:
     """Delete the previous command's annotated files. A subdirectory with its own CSV is another command's."""
     for directory, subdirectories, filenames in output_directory.walk():
         subdirectories[:] = [
-            x for x in subdirectories if x[0] != "." and not (directory / x / CSV_NAME).exists()
+            x for x in subdirectories if not (x[0] == "." or (directory / x / CSV_NAME).exists())
         ]
         for filename in filenames:
             if Path(filename).stem.endswith(OUTPUT_MARKER):
@@ -107,9 +107,8 @@ def write_image(
     if explored_branches:
         from amsa_lib.visualization.explorer_page import build_page, summarize_image
 
-        data, _ = summarize_image(
-            {"": cast(AMSA, model)}, frame.image, frame.name, table[BOX], explored_branches
-        )
+        models = {"": cast(AMSA, model)}
+        data, _ = summarize_image(models, frame.image, frame.name, table[BOX], explored_branches)
         Path(f"{path}{OUTPUT_MARKER}.html").write_bytes(build_page(data).encode())
     return table
 
@@ -152,9 +151,8 @@ class CaptionSmoother:
             table["person"], table[self.record.categories].to_numpy(float), strict=True
         ):
             previous_seconds, average, shown = self.states.get(person, (seconds, scores, []))
-            average = scores + (average - scores) * 0.5 ** (
-                (seconds - previous_seconds) / SMOOTHING_HALF_LIFE
-            )
+            decay = 0.5 ** ((seconds - previous_seconds) / SMOOTHING_HALF_LIFE)
+            average = scores + (average - scores) * decay
             [ranked] = select_labels(average[None], self.record)
             kept = [label for label in shown if label in ranked[:MAX_CAPTION_RANK]]
             self.states[person] = seconds, average, list(dict.fromkeys(kept + ranked))[:LABEL_COUNT]

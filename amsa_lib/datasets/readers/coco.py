@@ -24,16 +24,14 @@ def read_coco(file: Path, categories: Sequence[str] | None) -> AnnotationTable:
             raise TypeError("it may be Label Studio's own JSON: export as COCO, with a box for each label")
         images = {str(image["id"]): image for image in content["images"]}
         names = {str(category["id"]): category["name"].strip() for category in content["categories"]}
-        boxes = [
-            (names[str(x["category_id"])], convert_box(x, images[str(x["image_id"])]))
-            for x in content["annotations"]
-        ]
+        classes = [names[str(box["category_id"])] for box in content["annotations"]]
+        boxes = [convert_box(box, images[str(box["image_id"])]) for box in content["annotations"]]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise AmsaError(f"Cannot read {file} as COCO JSON: {reason}.") from error
 
     keys, rows, counts = set(map(get_name_key, categories or [])), [], Counter[str]()
-    for name, row in boxes:
+    for name, row in zip(classes, boxes, strict=True):
         is_label = name.lower() not in PERSON_CLASSES
         if not all(map(str.strip, [name, *row])) or (is_label and get_column_key(name) in RESERVED_NAMES):
             raise AmsaError(
@@ -43,15 +41,8 @@ def read_coco(file: Path, categories: Sequence[str] | None) -> AnnotationTable:
         counts[name if is_person else f"{name}, left out"] += 1
         rows += [row | {name: "1"} if is_label else row] * is_person
     listing = "; ".join(f"{name}: {count}" for name, count in counts.items())
-    logger.info(
-        f"Boxes of {file.name} ({listing}). Each counts as a person, unless categories= omits its class."
-    )
-    spellings = {get_column_key(name): name for row in reversed(rows) for name in row}
-    rows = [{spellings[get_column_key(name)]: cell for name, cell in row.items()} for row in rows]
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    return AnnotationTable(
-        file, dict(enumerate([header, *([row.get(x, "") for x in header] for row in rows)], 1))
-    )
+    logger.info(f"Boxes of {file.name} ({listing}). Each is a person, unless categories= omits its class.")
+    return AnnotationTable.from_records(file, rows)
 
 
 def convert_box(annotation: dict[str, Any], image: dict[str, Any]) -> dict[str, str]:

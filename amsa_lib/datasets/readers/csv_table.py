@@ -7,6 +7,7 @@ import re
 import zipfile
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ TRUE_VALUES = {
     "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar",
 }  # fmt: skip
 FALSE_VALUES = {"0", "0.0", "0,0", "false", "no", "n", "", "falsch", "faux", "falso", "onwaar"}
+BOOLEAN_VALUES = TRUE_VALUES | FALSE_VALUES
 MISSING_VALUES = {"", "nan", "n/a", "#n/a", "na", "null", "none", "-", "__undefined__"}  # the last is CVAT's
 COLUMN_ALIASES = {"file": "filename", "image": "filename"} | dict.fromkeys(
     ["label", "emotion", "emotions"], "labels"
@@ -49,13 +51,18 @@ class AnnotationTable:
             raise AmsaError(f"{self.name}, row {is_too_long.idxmax()} has more cells than the header.")
         names = [name or f"column {index + 1}" * any(cells[index]) for index, name in enumerate(names)]
         self.header = {get_column_key(name): name for name in names if name}
-        self.cells = (
-            cells.iloc[:, : len(names)]
-            .set_axis(list(map(get_column_key, names)), axis=1)
-            .drop(columns="", errors="ignore")
-        )
+        cells = cells.iloc[:, : len(names)].set_axis(list(map(get_column_key, names)), axis=1)
+        self.cells = cells.drop(columns="", errors="ignore")
         if (is_duplicate := self.cells.columns.duplicated()).any():
             raise AmsaError(f"{self.name} has two columns for {self.cells.columns[is_duplicate][0]!r}.")
+
+    @classmethod
+    def from_records(cls, file: Path, records: list[dict[str, str]]) -> Self:
+        """Join the entries whose names have one key, such as a class Happy and an attribute happy."""
+        header = {get_column_key(name): name for record in records for name in record}
+        rows = [{get_column_key(name): cell for name, cell in record.items()} for record in records]
+        cells = ([row.get(key, "") for key in header] for row in rows)
+        return cls(file, dict(enumerate([list(header.values()), *cells], 1)))
 
     def get_column(self, name: str, required: bool = True) -> pd.Series:
         """Return a column's strings. A missing column is an error if `required`, and otherwise empty."""
@@ -83,9 +90,7 @@ class AnnotationTable:
 
     def parse_booleans(self, cells: pd.Series) -> pd.Series:
         values = cells.str.lower()
-        self.reject_cells(
-            cells, ~values.isin(TRUE_VALUES | FALSE_VALUES), "is neither 1 nor 0, nor TRUE nor FALSE"
-        )
+        self.reject_cells(cells, ~values.isin(BOOLEAN_VALUES), "is neither 1 nor 0, nor TRUE nor FALSE")
         if values.isin(TRUE_VALUES - {"x"}).any():
             self.reject_cells(cells, values == "x", "is ambiguous beside another mark for yes. Write 1 and 0")
         return values.isin(TRUE_VALUES)
@@ -99,7 +104,7 @@ class AnnotationTable:
 
 def get_column_key(name: str) -> str:
     """Ignore case and separators. A rating's name may also have a unit in brackets, or one wrong letter."""
-    key = get_name_key(name)
+    key = get_name_key(name.strip())
     word = re.sub(r"[(\[].*", "", key)
     ratings = [rating for rating in difflib.get_close_matches(word, VAD, 1, 0.85) if len(rating) == len(word)]
     return ratings[0] if ratings else COLUMN_ALIASES.get(key, key)
@@ -120,17 +125,11 @@ def read_tables(file: Path) -> list[AnnotationTable]:
 
 def read_csv(file: Path) -> AnnotationTable:
     """The delimiter is the one that makes a row the header."""
-    text = (
-        UnicodeDammit(file.read_bytes() or b" ", user_encodings=["utf-8", "windows-1252"]).unicode_markup
-        or ""
-    )
-    lines = dict(enumerate(text.splitlines()[:20], 1))
-    delimiter = max(
-        ",;\t|",
-        key=lambda x: (
-            find_header({n: [c.strip(' "') for c in line.split(x)] for n, line in lines.items()}) > 0
-        ),
-    )
+    decoded = UnicodeDammit(file.read_bytes() or b" ", user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
+    lines = text.splitlines()[:20]
+    splits = {x: dict(enumerate((line.replace('"', "").split(x) for line in lines), 1)) for x in ",;\t|"}
+    delimiter = next((x for x, rows in splits.items() if find_header(rows)), ",")
     rows: Rows = {}
     try:
         for row in csv.reader(
@@ -154,11 +153,17 @@ def read_workbook(file: Path) -> list[AnnotationTable]:
         frames = pd.read_excel(file, None, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
     except (ValueError, KeyError, zipfile.BadZipFile) as error:
         raise AmsaError(f"Cannot read {file} as an Excel workbook ({error}).") from error
-    sheets = {
-        name: dict(enumerate(x.fillna("").map(str.strip).to_numpy().tolist(), 1))
-        for name, x in frames.items()
-    }
+    frames = {name: frame.fillna("").map(str.strip) for name, frame in frames.items()}
+    sheets = {name: dict(enumerate(frame.to_numpy().tolist(), 1)) for name, frame in frames.items()}
     if unused := [name for name, rows in sheets.items() if rows and not find_header(rows)]:
         logger.warning(f"Unused sheets of {file.name}, which have no column 'filename': {', '.join(unused)}.")
     tables = [AnnotationTable(file, rows, name) for name, rows in sheets.items() if find_header(rows)]
     return tables or [AnnotationTable(file, {})]  # which raises the error for a missing header
+
+
+def is_boolean_column(cells: pd.Series) -> bool:
+    """Whether the filled cells are mostly yes or no, and some cell means no. The others are then errors."""
+    values = cells.str.lower()
+    is_boolean = values[values != ""].isin(BOOLEAN_VALUES)
+    has_negative = values.isin(FALSE_VALUES).any() or (values == "x").any() and values.nunique() > 1
+    return bool(is_boolean.mean() >= 0.8 and has_negative)

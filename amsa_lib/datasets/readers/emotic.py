@@ -118,7 +118,7 @@ def parse_split_name(table: AnnotationTable) -> str:
 
 def rebuild_images(table: pd.DataFrame, index: FileIndex) -> pd.Series:
     """Return the path of the rebuilt image, for each row whose context and body arrays both exist."""
-    arrays = table[["context_array", "body_array"]].map(lambda name: next(iter(index.find(name)), None))
+    arrays = table[["context_array", "body_array"]].map(index.find_first)
     table = table.assign(**arrays)[arrays.notna().all(axis=1)]
     if table.empty:
         return pd.Series([], dtype=object)

@@ -50,6 +50,9 @@ class FileIndex:
             self.add_directory(extract_archive(archive))
         return self.paths[basename]
 
+    def find_first(self, filename: str) -> str | None:
+        return next(iter(self.find(filename)), None)
+
     def list_files(self) -> list[Path]:
         self.find("")  # indexes the root
         return [Path(path) for paths in self.paths.values() for path in paths]
@@ -82,7 +85,7 @@ def get_basename(path: str) -> str:
 
 
 def walk_files(root: Path) -> Iterator[str]:
-    """Yield every file except hidden ones and macOS metadata. Each symbolic link is followed once."""
+    """Yield every file but hidden ones, Excel's locks and macOS metadata. Each link is followed once."""
     visited = set()
     for directory, subdirectories, filenames in os.walk(root, followlinks=True):
         if (real_path := os.path.realpath(directory)) in visited:
@@ -90,7 +93,7 @@ def walk_files(root: Path) -> Iterator[str]:
             continue
         visited.add(real_path)
         subdirectories[:] = sorted(name for name in subdirectories if name[0] != "." and name != "__MACOSX")
-        yield from (f"{directory}{os.sep}{name}" for name in sorted(filenames) if name[0] != ".")
+        yield from (f"{directory}{os.sep}{name}" for name in sorted(filenames) if name[0] not in ".~")
 
 
 def list_members(archive: Path) -> list[zipfile.ZipInfo]:
