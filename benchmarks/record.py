@@ -13,6 +13,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from emotic_statistics import compute_statistics
 from heat_maps import run_deletion_test
 from PIL import Image, ImageDraw
 from settings import CANDIDATES, LINEAR_PROBE_STEPS, MODELS
+from sklearn.model_selection import KFold
 from starter import build_starter
 
 import amsa_lib as amsa
@@ -32,8 +34,11 @@ from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
 from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights
 from amsa_lib.inference.outputs import run_inference
+from amsa_lib.inference.thresholds import fit_calibration
 from amsa_lib.ops import metrics
-from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY
+from amsa_lib.ops.boxes import box_area
+from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY, serialize_metadata
+from amsa_lib.training.save import create_record, fit_thresholds
 from amsa_lib.utils.image import read_image
 
 RESULTS_DIRECTORY = DATA_DIRECTORY / "results" / "partial_emotic"
@@ -64,6 +69,18 @@ def record_ship(annotations: pd.DataFrame, runs: Path) -> None:
         )
 
 
+def record_thresholds(annotations: pd.DataFrame, runs: Path) -> None:
+    """Fit the decision rule of each shipped model again, without training it."""
+    for name in select_names(SHIPPED_NAMES):
+        model = amsa.load(name)
+        record, rows = create_record(annotations, model.config, [])
+        model.record = replace(
+            model.record, image_hashes=record.image_hashes, dataset_hash=record.dataset_hash
+        )
+        fit_thresholds(model, amsa.EmotionDataset(rows, "val", model.config))
+        (SHIPPED_DIRECTORY / name / "model.json").write_text(serialize_metadata(model), encoding="utf-8")
+
+
 def record_crossval(annotations: pd.DataFrame, runs: Path) -> None:
     for name in select_names(SETTINGS | CANDIDATES):
         row = cross_validate(
@@ -80,6 +97,9 @@ def record_models(annotations: pd.DataFrame, runs: Path) -> None:
     table = tabulate_settings(reports)
     table["gain"] = table["map"] - table["random_map"]
     update_table("models", table.assign(times_baseline=table["gain"] / table["gain"]["baseline"]))
+
+
+def record_cards(annotations: pd.DataFrame, runs: Path) -> None:
     for name in select_names(SHIPPED_NAMES):
         report = amsa.evaluate(amsa.load(name), annotations)
         write_table(f"{name}_summary", report.summary.rename_axis("measure"))
@@ -149,6 +169,37 @@ def record_labels(annotations: pd.DataFrame, runs: Path) -> None:
             for rule, labels in rules.items()
         }
         update_table("labels", pd.DataFrame(rows).T.rename_axis("rule"))
+
+
+def record_calibration(annotations: pd.DataFrame, runs: Path) -> None:
+    """Choose SLOPE_SPREAD: the cross-entropy of clip's held-out validation scores, over five folds."""
+    dataset = amsa.EmotionDataset(annotations, "val", MODELS["clip"])
+    logits, labels = run_inference(amsa.load("clip"), dataset).logits.double().numpy(), dataset.labels.numpy()
+    losses = dict.fromkeys([0.01, 0.1, 0.2, 0.3, 0.5, 1.0], 0.0)
+    for spread, (fitted, held_out) in product(losses, KFold(5).split(logits)):
+        slopes, biases = fit_calibration(logits[fitted], labels[fitted], spread)
+        scaled = slopes * logits[held_out] + biases
+        losses[spread] += (np.logaddexp(0, scaled) - labels[held_out] * scaled).sum() / len(logits)
+    write_table("calibration", pd.Series(losses, name="loss").rename_axis("spread").to_frame())
+
+
+def record_outside(annotations: pd.DataFrame, runs: Path) -> None:
+    """clip's labels for the largest person in each image. The directory OASIS has them, and labels.csv."""
+    expected = pd.read_csv(Path(os.environ["OASIS"], "labels.csv"), index_col="file")["expected"].fillna("")
+    table = amsa.predict(amsa.load("clip"), os.environ["OASIS"])
+    labels = table.iloc[box_area(table[BOX].to_numpy()).argsort()].groupby("file")["labels"].last()
+    first = labels.str[0].reindex(expected.index).fillna("none")
+    is_expected = pd.Series(map(str.__contains__, expected, first), expected.index)
+    counts = {
+        "images": len(expected),
+        "with_expected": (expected != "").sum(),
+        "first_is_expected": is_expected.sum(),
+    }
+    counts |= {
+        "unexpected_surprise": (first[~is_expected] == "Surprise").sum(),
+        "no_row": len(expected) - len(labels),
+    }
+    write_table("outside", pd.DataFrame(counts | {"labels_per_person": labels.str.len().mean()}, ["clip"]))
 
 
 def record_branches(annotations: pd.DataFrame, runs: Path) -> None:

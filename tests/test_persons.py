@@ -34,6 +34,7 @@ def create_candidates(*rows):
         ([(100, 100, 200, 400, 0.99)], [LEFT_FACE, (330, 110, 345, 130, 0.999)], [150]),
         ([], [(120, 20, 420, 400, 0.999)], [320]),
         ([], [LEFT_FACE], []),
+        ([(0, 0, 640, 400, 0.4)], [], [320]),
     ],
     ids=[
         "duplicate",
@@ -44,7 +45,7 @@ def create_candidates(*rows):
         "merged",
         "poster",
         "close-up",
-        "small face",
+        "small face", "faceless close-up",
     ],
 )
 def test_faces_resolve_body_detections(bodies, faces, expected_centers):

@@ -26,7 +26,7 @@ DETR_NAME = "facebook/detr-resnet-50"
 PERSON_CLASS = 1  # in COCO
 INPUT_AREA, MAX_INPUT_SIDE = 640 * 480, 1600  # every image is resized to about this many pixels
 MIN_SCORE = 0.2
-SCORE_THRESHOLD = 0.8  # a box with a lower score is kept only if a face confirms it
+SCORE_THRESHOLD = 0.8  # a box with a lower score is kept only if a face confirms it, or in a close-up
 FACE_THRESHOLD = 0.95
 UNMATCHED_FACE_THRESHOLD = 0.99  # for a face that no box confirms
 MIN_ASSIGNMENT_SCORE = -0.35  # minus a face's distance from the top center, for a box below SCORE_THRESHOLD
@@ -94,7 +94,8 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
         box = bodies.boxes[[index]]
         is_duplicate = (box_iou(box, bodies.boxes[keep]) >= DUPLICATE_IOU).any()
         is_large = (box[0, 2:] - box[0, :2]).max() >= MIN_SIDE_FRACTION * max(size)
-        if bodies.scores[index] >= SCORE_THRESHOLD and is_large and not is_duplicate:
+        is_close_up = not keep and box_area(box)[0] > size[0] * size[1] / 2
+        if is_close_up or (bodies.scores[index] >= SCORE_THRESHOLD and is_large and not is_duplicate):
             keep.append(index)
     boxes: np.ndarray = bodies.boxes[keep]
     scores: np.ndarray = bodies.scores[keep]

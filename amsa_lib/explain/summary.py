@@ -55,11 +55,14 @@ def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
     logits = [model.forward_subset({b: features[b] for b in x if b in traces}, has_face)[0] for x in subsets]
     scores, keys = compute_scores(torch.cat(logits).cpu(), model.record), list(map("+".join, subsets))
     maps = {branch: compute_share_maps(model, features, has_face, branch, x) for branch, x in traces.items()}
+    slopes = np.reshape(
+        [model.record.calibration_slopes.get(name, 1) for name in model.categories], (-1, 1, 1)
+    )
     return {
         "scores": dict(zip(keys, scores.round(3).tolist(), strict=True)),
         "evidence": dict(zip(keys, compute_evidence(scores, model.record).round(3).tolist(), strict=True)),
         "labels": dict(zip(keys, select_labels(scores, model.record), strict=True)),
-        "maps": {b: encode_maps(model.record.calibration_slope * x.cpu().numpy()) for b, x in maps.items()},
+        "maps": {b: encode_maps(slopes * x.cpu().numpy()) for b, x in maps.items()},
     }
 
 

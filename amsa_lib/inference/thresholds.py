@@ -8,63 +8,79 @@ from torch import Tensor
 
 from amsa_lib.models.amsa import ModelMetadata
 
-MAX_LABELS = 8
+MAX_LABELS = 5
+MIN_EVIDENCE = 0.001  # above rounding errors
 SLOPE_BOUNDS = 0.05, 50  # positive, so that calibration never changes a ranking
+SLOPE_SPREAD = 0.5  # the prior standard deviation of a category's slope, relative to the common one
 
 
 def fit_decision_rule(
-    record: ModelMetadata, logits: Tensor, labels: Tensor, is_zero_shot: bool = False
+    record: ModelMetadata,
+    logits: Tensor,
+    labels: Tensor,
+    usual: Tensor | None = None,
+    is_zero_shot: bool = False,
 ) -> ModelMetadata:
     """Return a copy of `record`, with the calibration and thresholds of validation `logits` and `labels`.
 
-    A category without any positive is never predicted. If `is_zero_shot`, its text prior ranks the people,
-    and it is assumed to be as frequent as the average category.
+    Evidence is measured from the `usual` logits (1, K), by default the mean ones. A category without any
+    positive is never predicted, unless `is_zero_shot`: then it is assumed to be as frequent as the average.
     """
 
     def map_to_categories(values: np.ndarray) -> dict[str, float]:
         return dict(zip(record.categories, values.tolist(), strict=True))
 
     targets, values = labels.numpy().astype(bool), logits.double().numpy()
-    rates, slope = estimate_label_rates(targets, record.label_rates), 1 / max(values.std(axis=0).mean(), 1e-6)
+    rates = estimate_label_rates(targets, record.label_rates)
     is_assumed = (rates == 0) & is_zero_shot
     rates[is_assumed] = min(rates[rates > 0].mean() if rates.any() else 1 / len(rates), 0.5)
-    biases = np.zeros(len(rates))
+    slopes, biases = np.full(len(rates), 1 / max(values.std(axis=0).mean(), 1e-6)), np.zeros(len(rates))
     if not is_assumed.all():
-        slope, biases[~is_assumed] = fit_calibration(values[:, ~is_assumed], targets[:, ~is_assumed])
-    assumed_rates = rates[is_assumed]
-    biases[is_assumed] = np.log(assumed_rates / (1 - assumed_rates)) - slope * values.mean(axis=0)[is_assumed]
-    record = replace(record, calibration_slope=slope, calibration_biases=map_to_categories(biases))
-    scores = compute_scores(logits, record)
-    return replace(
-        record,
-        thresholds=map_to_categories(fit_rate_thresholds(scores, rates)),
-        mean_scores=map_to_categories(scores.mean(axis=0)),
-        max_labels=MAX_LABELS,
+        slopes[~is_assumed], biases[~is_assumed] = fit_calibration(
+            values[:, ~is_assumed], targets[:, ~is_assumed]
+        )
+        slopes[is_assumed] = slopes[~is_assumed].mean()
+    biases[is_assumed] = (
+        np.log(rates[is_assumed] / (1 - rates[is_assumed])) - (slopes * values.mean(axis=0))[is_assumed]
     )
+    record = replace(record, max_labels=MAX_LABELS, min_evidence=MIN_EVIDENCE, ranking="evidence")
+    record.calibration_slopes, record.calibration_biases = (
+        map_to_categories(slopes),
+        map_to_categories(biases),
+    )
+    record.thresholds = map_to_categories(fit_rate_thresholds(compute_scores(logits, record), rates))
+    record.mean_scores = map_to_categories(
+        compute_scores(logits.mean(0, True) if usual is None else usual, record)[0]
+    )
+    return record
 
 
-def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """Platt scaling: the slope and biases (K,) that minimize the cross-entropy of the scaled `logits`.
+def fit_calibration(logits: np.ndarray, labels: np.ndarray, spread: float = SLOPE_SPREAD) -> np.ndarray:
+    """Platt scaling: the slopes and biases (2, K) that minimize the cross-entropy of the scaled `logits`.
 
-    The slope is shared, as a rare category has too few positives to fit its own.
+    A prior of relative width `spread` ties each slope to a common one, as a rare category has few positives.
+    A category that the model predicts badly gets a flat slope, and so little evidence.
     """
     from scipy.optimize import minimize  # slow to import
     from scipy.special import expit
 
-    positive_counts, means = labels.sum(axis=0), logits.mean(axis=0)
-    smoothing = 0.5 / (len(labels) + 1)  # adds half a positive and half a negative, so the biases stay finite
+    means, smoothing = logits.mean(axis=0), 0.5 / (len(labels) + 1)
+    # Half a positive and half a negative are added, so that the biases stay finite.
     targets, centered = labels * (1 - 2 * smoothing) + smoothing, logits - means
 
     def compute_loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = parameters[0] * centered + parameters[1:]
+        common, (factors, biases) = parameters[0], parameters[1:].reshape(2, -1)
+        scaled, deviations = common * factors * centered + biases, (factors - 1) / spread
         errors = expit(scaled) - targets
-        loss = (np.logaddexp(0, scaled) - targets * scaled).sum()
-        return loss, np.append((errors * centered).sum(), errors.sum(axis=0))
+        loss, gradients = (np.logaddexp(0, scaled) - targets * scaled).sum(), (errors * centered).sum(axis=0)
+        gradient = np.r_[gradients @ factors, common * gradients + deviations / spread, errors.sum(axis=0)]
+        return loss + deviations @ deviations / 2, gradient
 
-    start = np.append(1, np.log((positive_counts + 0.5) / (len(labels) - positive_counts + 0.5)))
-    bounds = [SLOPE_BOUNDS, *[(None, None)] * len(means)]
-    slope, *biases = minimize(compute_loss_and_gradient, start, jac=True, bounds=bounds).x
-    return float(slope), biases - slope * means
+    start = np.r_[np.ones(1 + len(means)), np.log(targets.sum(axis=0) / (1 - targets).sum(axis=0))]
+    bounds = [SLOPE_BOUNDS] * (1 + len(means)) + [(None, None)] * len(means)
+    parameters = minimize(compute_loss_and_gradient, start, jac=True, bounds=bounds).x
+    factors, biases = parameters[1:].reshape(2, -1)
+    return np.stack([parameters[0] * factors, biases - parameters[0] * factors * means])
 
 
 def estimate_label_rates(val_labels: np.ndarray, train_rates: Sequence[float]) -> np.ndarray:
@@ -87,12 +103,15 @@ def compute_scores(logits: Tensor, record: ModelMetadata | None = None) -> np.nd
     logits = logits.double()  # in float32, large logits would tie
     if record and record.calibration_biases:
         biases = logits.new_tensor([record.calibration_biases[name] for name in record.categories])
-        logits = record.calibration_slope * logits + biases
+        logits = (
+            logits.new_tensor([record.calibration_slopes[name] for name in record.categories]) * logits
+            + biases
+        )
     return logits.clamp(-30, 30).sigmoid().numpy()
 
 
 def compute_evidence(scores: np.ndarray, record: ModelMetadata) -> np.ndarray:
-    """Return how far `scores` (N, K) are from the usual: their log-odds minus those of the mean scores."""
+    """Return how far `scores` (N, K) are from the usual: their log-odds minus those of the usual scores."""
     means = np.array([record.mean_scores.get(name, 0.5) for name in record.categories])
     return np.log(scores / (1 - scores) * (1 - means) / means)
 

@@ -36,10 +36,14 @@ class ModelMetadata:
     best_epoch: int = 0
 
     # Decision rule, fitted on validation.
-    calibration_slope: float = 1.0  # score = sigmoid(slope * logit + bias)
+    calibration_slopes: dict[str, float] = field(
+        default_factory=dict
+    )  # score = sigmoid(slope * logit + bias)
     calibration_biases: dict[str, float] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)
-    mean_scores: dict[str, float] = field(default_factory=dict)
+    mean_scores: dict[str, float] = field(
+        default_factory=dict
+    )  # the usual scores: those of the mean features
     max_labels: int | None = None  # per person
     min_evidence: float | None = None  # of a label
     ranking: Literal["evidence", "difference"] = "evidence"  # of labels: by log-odds or score above the mean

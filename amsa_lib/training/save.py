@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import nn
 
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
 from amsa_lib.datasets.dataset import EmotionDataset, build_loader
 from amsa_lib.datasets.duplicates import PIXEL_HASH, identify_images
-from amsa_lib.datasets.features import CachedModel, attach_cached_features
+from amsa_lib.datasets.features import CachedModel, attach_cached_features, has_standard_forward
 from amsa_lib.datasets.table import get_categories, hash_dataset, select_training_rows
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.outputs import run_inference
@@ -23,6 +24,7 @@ from amsa_lib.ops.metrics import find_best_constant_labels
 from amsa_lib.training.checkpoint import Run
 from amsa_lib.training.components import build_loss_function, build_model, copy_weights, describe_model
 from amsa_lib.training.engine import validate
+from amsa_lib.utils.device import evaluation_mode
 
 
 def save_model(
@@ -109,5 +111,9 @@ def fit_thresholds(model: EmotionModel, val_set: EmotionDataset) -> None:
     """Fit the decision rule to the model's final weights."""
     # `read_emotic` adds an empty column for each of the 26 categories that a labelled file lacks.
     is_padded = set(model.record.categories) == set(CATEGORIES) and any(model.record.label_rates)
-    logits, is_zero_shot = run_inference(model, val_set).logits, model.config.has_text_prior and not is_padded
-    model.record = fit_decision_rule(model.record, logits, val_set.labels, is_zero_shot)
+    logits, usual = run_inference(model, val_set).logits, None
+    if has_standard_forward(model) and not model.config.extra_inputs:
+        with torch.no_grad(), evaluation_mode(model):
+            usual = model.forward_subset({}, val_set.has_face[:1].to(model.device))[0].cpu()
+    is_zero_shot = model.config.has_text_prior and not is_padded
+    model.record = fit_decision_rule(model.record, logits, val_set.labels, usual, is_zero_shot)

@@ -254,7 +254,7 @@ function createPanel(view, panelIndex, hasSteps) {
     const [name, sign] = [result.categories[category], Math.sign(evidence[category])];
     const active = result.branches.filter((branch) => state.branches.has(branch) && branch in result.maps);
     const [strongest] = active.sort((a, b) => sign * (getShare(b) - getShare(a)));
-    const role = state.text ? "" : labels[0] === name ? " is the first label" : labels.includes(name) ? " is a label" : " is not a label";
+    const role = state.text ? "" : labels[0] === name ? " is the first label" : labels.includes(name) ? " is a label" : " scores too low to be a label";
     const before = state.mask && !state.text && view.panels[panelIndex].people[state.person].evidence[getKey()][category];
     const cause = [", mostly from the ", create("b", {}, BRANCH_NAMES[strongest]?.toLowerCase()), before === 0 || before ? ` (${formatEvidence(before)} before painting).` : "."];
     summary.replaceChildren(...(strongest ? [create("b", { class: "category" }, name), `${role}. Its evidence is `, createEvidence(evidence[category]), ...cause] : ["No view is in use, so there is no evidence, and no label."]));

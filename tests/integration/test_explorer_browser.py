@@ -34,75 +34,94 @@ def read_canvas(canvas):
 
 
 def check_person_selection(root):
-    labels = root.locator(".labels").first
-    expect(root.locator(".count")).to_contain_text("Found 2 people. This is person 1")
-    first_labels = labels.text_content()
+    bars = root.locator(".bars").first
+    expect(root.locator(".count")).to_contain_text("Found 2 people")
+    first_bars = bars.text_content()
     root.get_by_label("Person 2").click()
-    expect(labels).not_to_have_text(first_labels)
+    expect(bars).not_to_have_text(first_bars)
     root.get_by_label("Person 1").press("Enter")
-    expect(labels).to_have_text(first_labels)
+    expect(bars).to_have_text(first_bars)
+
+
+def read_evidence(panel):
+    return float(panel.locator(".summary :is(.for, .against)").text_content().replace("−", "-"))
 
 
 def check_offline_actions(root, keyboard):
     """Drive the controls that need no kernel. `root` shows clip and starter."""
     clip, starter = (root.locator(f".panel:has(h3:text-is('{name}'))") for name in ("clip", "starter"))
-    expect(clip).to_be_visible()
+    expect(clip.locator(".summary")).to_contain_text(re.compile("is the first label.*mostly from the"))
     canvases = clip.locator("canvas[data-branch]").all()
     before = list(map(read_canvas, canvases))
+    clip.get_by_role("button", name="Show all 26").click()
     clip.get_by_role("button", name="Fear").click()
-    expect(starter.locator(".score")).to_contain_text("Fear")
+    expect(starter.locator(".category")).to_have_text("Fear")
     assert all(read_canvas(canvas) != pixels for canvas, pixels in zip(canvases, before, strict=True))
     clip.get_by_role("button", name="Happiness").click()
-    expect(clip.locator("figcaption")).to_have_text(
-        [re.compile(r"adds \+0\.\d\d"), re.compile("adds"), re.compile("adds")]
-    )
+    clip.get_by_role("button", name="Show fewer").click()
+    shares = [float(text.replace("−", "-")) for text in clip.locator(".share b").all_text_contents()]
+    assert sum(shares) == pytest.approx(evidence := read_evidence(clip), abs=0.21)
 
     canvases[0].hover()
-    expect(clip.locator(".readout")).to_contain_text("This face region supports")
+    expect(clip.locator(".readout")).to_contain_text(re.compile(r"of the face: Happiness [+−]\d"))
     canvases[2].focus()
     keyboard.press("ArrowUp")
-    expect(clip.locator(".readout")).to_contain_text("This context region supports")
+    expect(clip.locator(".readout")).to_contain_text("of the scene")
+    clip.get_by_label("Enlarge the Body map").click()
+    assert clip.locator("dialog canvas").bounding_box()["width"] > 1.3 * canvases[1].bounding_box()["width"]
+    clip.get_by_role("button", name="Close").click()
 
-    score = clip.locator(".score").text_content()
-    root.get_by_role("checkbox", name="face").uncheck()
-    expect(clip.locator("figcaption").first).to_have_text("face is off")
-    expect(clip.locator(".score")).not_to_have_text(score)
-    root.get_by_role("checkbox", name="face").check()
+    clip.get_by_role("switch", name="Face").click()
+    expect(starter.locator(".share").first).to_have_text("off")
+    assert read_evidence(clip) == pytest.approx(evidence - shares[0], abs=0.16)
+    canvases[0].click()
+    assert read_evidence(clip) == evidence
 
-    before = read_canvas(starter.get_by_role("img", name="spatial attention"))
-    starter.get_by_label("CBAM block").press("Home")
-    expect(starter.locator(".block-name")).to_have_text("layer1.0")
-    assert read_canvas(starter.get_by_role("img", name="spatial attention")) != before
+    root.get_by_text("CBAM: the attention").click()
+    before = read_canvas(root.get_by_role("img", name="spatial attention"))
+    root.get_by_label("CBAM block").press("Home")
+    expect(root.locator(".block-name")).to_have_text("layer1.0")
+    assert read_canvas(root.get_by_role("img", name="spatial attention")) != before
 
 
 def check_kernel_actions(root, page):
-    clip, status = root.locator(".panel").first, root.locator(".status")
-    score = float(clip.locator(".score").text_content().split()[-1])
+    clip, starter, status = root.locator(".panel").first, root.locator(".panel").nth(1), root.locator(".status")
+    evidence, attention = read_evidence(clip), read_canvas(root.get_by_role("img", name="spatial attention"))
+    root.get_by_text("More: your own photo").click()
     root.get_by_role("button", name="Paint").click()
-    box = root.locator(".scene canvas").bounding_box()
+    root.locator(".frame canvas").scroll_into_view_if_needed()
+    box = root.locator(".frame canvas").bounding_box()
     page.mouse.move(box["x"] + 0.2 * box["width"], box["y"] + 0.28 * box["height"])
     page.mouse.down()
     page.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 0.28 * box["height"], steps=4)  # over the smile
     page.mouse.up()
-    expect(clip).to_contain_text(f"before painting {score:.2f}")
-    assert float(clip.locator(".score").text_content().split()[-1]) < score - 0.05
+    expect(clip).to_contain_text(f"+{evidence:.1f} before painting")
+    assert read_evidence(clip) < evidence - 0.2
+    assert read_canvas(root.get_by_role("img", name="spatial attention")) != attention
     page.screenshot(path=SCREENSHOTS / "explorer-painted.png")
-    root.get_by_role("button", name="Clear").click()
-    expect(clip.locator(".score")).to_have_text(f"Happiness {score:.2f}")
-
-    starter = root.locator(".panel").nth(1)
-    before = read_canvas(starter.locator("canvas[data-branch=body]"))
-    starter.get_by_label("Layer").select_option("1 earlier")
-    starter.get_by_label("Method").select_option("EigenCAM")
-    expect(starter).to_contain_text("Map: EigenCAM, 1 earlier")
-    assert read_canvas(starter.locator("canvas[data-branch=body]")) != before
 
     root.get_by_label("An emotion or a description").fill("<b>an astronaut</b>")
     page.keyboard.press("Enter")
-    expect(root.locator(".panel").nth(2).locator(".score")).to_have_text(
-        re.compile(r"<b>an astronaut</b> (0\.[6-9]|1\.0)")
-    )
+    expect(clip.locator(".summary")).to_contain_text("<b>an astronaut</b>. Its evidence is +")
+    root.get_by_role("button", name="Back to the labels").click()
+    expect(clip).to_contain_text("before painting")  # the painting stays
+    root.get_by_role("button", name="Clear").click()
+    assert read_evidence(clip) == evidence
+
+    canvas = starter.locator("canvas[data-branch=body]")
+    is_gray = """canvas => {
+        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+        return data.every((value, i) => i % 4 || Math.abs(value - data[i + 2]) < 4);
+    }"""
+    expect(root.get_by_label("Layer")).to_be_disabled()  # evidence maps exist only at the last layer
+    root.get_by_label("Method").select_option("EigenCAM")
+    assert canvas.evaluate(is_gray)  # no earlier map shows under the new name
     expect(status).to_be_empty()
+    before = read_canvas(canvas)
+    root.get_by_label("Layer").select_option("1 earlier")
+    expect(status).to_be_empty()
+    assert not canvas.evaluate(is_gray) and read_canvas(canvas) != before
+    root.get_by_label("Method").select_option("Evidence maps")
 
 
 def check_image_sources(root, page, directory, server_url):
@@ -191,6 +210,8 @@ def test_explorer_live_then_reopened_then_as_a_page(
 
     run_command(page, "docmanager:save")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+    expect(live.locator(".no-kernel")).to_contain_text("run this cell")
+    expect(live.get_by_role("button", name="Webcam")).to_be_disabled()
     assert "widget-view" not in (lab.directory / "explorer.ipynb").read_text("utf-8")
     open_notebook(page, lab, "explorer.ipynb")
     check_offline_actions(
@@ -202,11 +223,18 @@ def test_explorer_live_then_reopened_then_as_a_page(
     run_command(page, "apputils:change-theme", theme="JupyterLab Light")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
 
+    window = page.context.browser.new_page(viewport={"width": 1440, "height": 900})
+    window.goto(f"{server_url}/page.html")
+    expect(window.locator(".bar").first).to_be_visible()
+    assert window.evaluate("document.documentElement.scrollHeight") <= 900
+
     phone = page.context.browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True)
     phone.goto(f"{server_url}/page.html")
     check_person_selection(phone.locator(".amsa-explorer"))
     check_offline_actions(phone.locator(".amsa-explorer"), phone.keyboard)
     phone.locator("canvas[data-branch=body]").first.tap()
-    expect(phone.locator(".readout").first).to_contain_text("This body region")
+    expect(phone.locator(".readout").first).to_contain_text("of the body")
+    phone.locator(".bars").first.locator(".bar").last.tap()
+    expect(phone.locator("canvas[data-branch=body]").first).to_be_in_viewport(ratio=0.9)
     assert phone.evaluate("document.documentElement.scrollWidth") <= 390
     assert (tmp_path / "page.html").stat().st_size < 1e6

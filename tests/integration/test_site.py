@@ -154,6 +154,9 @@ def test_first_page_embeds_the_explorer(page):
     page.goto("README.html")
     iframe = page.get_by_title("The attention explorer")
     expect(iframe.content_frame.locator("canvas, img").first).to_be_visible()
+    expect(iframe).to_be_in_viewport()
+    iframe.content_frame.get_by_role("button", name="cameraman").click()
+    expect(iframe.content_frame.locator(".name")).to_have_text("cameraman")
     expect(page.locator("img[src$='explorer.webp']")).to_have_count(0)
     save_screenshot(page, "explorer")
 
