@@ -1,102 +1,51 @@
-"""Lesson 04: its plots, widgets, solutions and checks."""
+"""Lesson 04: its plot, widget, solutions and checks."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import replace
-from itertools import cycle
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from IPython.display import DisplayHandle, display
+import torch.nn.functional as F
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, StackDataset
 
-from amsa_lib.config import Config
-from amsa_lib.constants import BRANCHES, VAD
+from amsa_lib.constants import BRANCHES
 from amsa_lib.course.attention import share_random_weights
-from amsa_lib.course.checks import IncorrectAnswerError, assert_result, is_close
+from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result, is_close
 from amsa_lib.course.widgets import Blitter, Explorer, create_slider
-from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.features import compute_features
-from amsa_lib.datasets.table import get_categories, select_split
-from amsa_lib.errors import AmsaError
-from amsa_lib.models.amsa import AMSA
-from amsa_lib.models.heads import AdaptiveHead
-from amsa_lib.ops import metrics
-from amsa_lib.ops.losses import MultiTaskLoss, focal_loss, masked_mse_loss
-from amsa_lib.training.engine import LossFunction, train_one_epoch
-from amsa_lib.training.train import train
+from amsa_lib.ops.losses import focal_loss
 from amsa_lib.utils.device import select_device
-from amsa_lib.visualization.curves import plot_curves
-from amsa_lib.visualization.style import (
-    BASELINE_COLOR,
-    PRIMARY_COLOR,
-    StyledFigure,
-    apply_style,
-    render_figure,
-    rotate_tick_labels,
-)
+from amsa_lib.visualization.style import BASELINE_COLOR, PRIMARY_COLOR, StyledFigure, apply_style
 
 EXAMPLE_TYPES = ["easy negatives", "hard negatives", "easy positives", "hard positives"]
 EASY_THRESHOLD = 0.8  # an example is easy if p_t is at least this value
-MAX_SAMPLE_COUNT = 500
 
 
 @apply_style
-def plot_runs(histories: dict[str, pd.DataFrame], data_name: str) -> Figure:
-    """Plot the training loss, validation loss and validation mAP of each of `histories`, by run name."""
+def plot_runs(runs: dict[str, pd.DataFrame], columns: list[str], title: str, chance: float) -> Figure:
+    """Plot `columns` of `runs`, indexed by seed and epoch. The last column has the baseline `chance`."""
     figure = StyledFigure(9.5, 3.6)
-    labels = {"loss": "training loss", "val_loss": "validation loss", "val_map": "validation mAP"}
-    for axes, (column, label) in zip(figure.subplots(1, 3), labels.items(), strict=True):
-        for (name, history), marker in zip(histories.items(), cycle("os^D")):
-            axes.plot("epoch", column, data=history, marker=marker, ms=4, label=name)
-        axes.set(xlabel="epoch", title=label)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.axhline(history["val_random_map"].iloc[0], color=BASELINE_COLOR, ls="--", label="random scores")
-    figure.legend(handles=list(axes.lines), loc="outside lower center", ncols=4)
-    figure.suptitle(f"Training on {data_name}", x=0.01, ha="left")
+    for axes, column in zip(figure.subplots(1, len(columns)), columns, strict=True):
+        for index, (name, history) in enumerate(runs.items()):
+            axes.plot(history[column].unstack("seed"), color=f"C{index}", lw=1.5)[0].set_label(name)
+        axes.set(xlabel="epoch", title=column)
+    axes.axhline(chance, color=BASELINE_COLOR, ls="--", label="random scores")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.suptitle(title, x=0.01, ha="left")
     return figure
 
 
-class LiveCurves:
-    """A callback that updates one notebook output: `train(..., on_epoch=LiveCurves(data_name))`."""
-
-    def __init__(self, data_name: str) -> None:
-        self.data_name = data_name
-        self.display_handle: DisplayHandle | None = None
-
-    def __call__(self, history: pd.DataFrame) -> None:
-        image = render_figure(plot_curves(history, self.data_name))
-        if self.display_handle is None:
-            self.display_handle = display(image, display_id=True)
-        else:
-            self.display_handle.update(image)
-
-
-def estimate_seconds_per_sample(annotations: pd.DataFrame, config: Config) -> float:
-    """Train on a few batches for two epochs, and time the second. Nothing is saved."""
-    batch_count = 1 if select_device().type == "cpu" else 8
-    train_rows = select_split(annotations, "train")[: batch_count * config.batch_size]
-    val_rows = select_split(annotations, "val")
-    val_rows = val_rows[val_rows[get_categories(annotations)].any(axis=1)][:2]
-    short_config = replace(config, epochs=2, initialize_head=False)
-    model = train(pd.concat([train_rows, val_rows]), short_config, on_epoch=None)
-    return model.record.history[-1]["seconds"] / len(train_rows)
-
-
+@torch.enable_grad()
 def compute_gradient_shares(logits: Tensor, labels: Tensor, alpha: float, gamma: float) -> dict[str, float]:
     """Return the percentage of focal loss's absolute gradient that comes from each of EXAMPLE_TYPES."""
     logits = logits.detach().requires_grad_()
-    with torch.enable_grad():
-        (gradient,) = torch.autograd.grad(focal_loss(logits, labels, alpha, gamma).sum(), logits)
+    (gradient,) = torch.autograd.grad(focal_loss(logits, labels, alpha, gamma).sum(), logits)
     is_hard = torch.where(labels.bool(), logits, -logits).sigmoid() < EASY_THRESHOLD
-    type_indices = 2 * labels.long() + is_hard
-    sums = torch.bincount(type_indices.flatten(), gradient.abs().flatten(), len(EXAMPLE_TYPES))
+    sums = torch.bincount((2 * labels.long() + is_hard).flatten(), gradient.abs().flatten(), len(EXAMPLE_TYPES))
     return dict(zip(EXAMPLE_TYPES, (100 * sums / sums.sum()).tolist(), strict=True))
 
 
@@ -120,187 +69,172 @@ def explore_focal_loss(logits: Tensor, labels: Tensor) -> Explorer:
         """Focal loss, and the share of its gradient from each type of example."""
         for curve, sign in zip(curves, (1, -1), strict=True):
             curve.set_ydata(focal_loss(sign * p_t.logit(), torch.tensor(sign > 0), alpha, gamma))
-        for bar, share in zip(
-            bars, compute_gradient_shares(logits, labels, alpha, gamma).values(), strict=True
-        ):
+        shares = compute_gradient_shares(logits, labels, alpha, gamma)
+        for bar, share in zip(bars, shares.values(), strict=True):
             bar.set_width(share)
         return blitter.render()
 
-    return Explorer(
-        render, gamma=create_slider("γ", 2, 0, 5, 0.25), alpha=create_slider("α", 0.5, 0.05, 0.95, 0.05)
-    )
+    gamma_slider = create_slider("γ", 2, 0, 5, 0.25)
+    return Explorer(render, gamma=gamma_slider, alpha=create_slider("α", 0.5, 0.05, 0.95, 0.05))
 
 
-@apply_style
-def explore_fusion_weights(model: AMSA, annotations: pd.DataFrame) -> Explorer:
-    """Show each category's validation AP under other weights in eq. 14. `model` is not modified.
-
-    Args:
-        model: A model with fusion="adaptive". If it has a face branch, only people with a face are scored.
-        annotations: A table from `read_annotations`.
-    """
-    if not isinstance(model.head, AdaptiveHead):
-        raise AmsaError(f"Fusion weights require fusion='adaptive', got a {type(model.head).__name__}.")
-    head, uses_face = copy.deepcopy(model.head).eval(), model.config.face
-    dataset = EmotionDataset(annotations, "val", model.config)
-    indices = np.flatnonzero(dataset.has_face.numpy() == uses_face)[:MAX_SAMPLE_COUNT].tolist()
-    if not indices:
-        raise AmsaError("No face was found in the val split.")
-    has_face = dataset.has_face[indices].to(model.device)
-    features = {branch: x.to(model.device) for branch, x in compute_features(model, dataset, indices).items()}
-    features = model.standardize_features(features, has_face)
-    labels = dataset.annotations[model.categories].to_numpy(bool)[indices]
-    has_positives = labels.any(axis=0)
-    trained_weights = head.weights_with_face if uses_face else (0, *head.weights_without_face)
-
-    @torch.no_grad()
-    def compute_ap(*weights: float) -> np.ndarray:
-        head.weights_with_face, head.weights_without_face = weights, weights[1:]
-        logits = head(features, has_face)[:, : len(model.categories)]
-        return 100 * metrics.category_ap(labels, logits.cpu().numpy())[has_positives]
-
-    figure, categories = StyledFigure(9.5, 4), np.array(model.categories)[has_positives]
-    trained_ap, random_map = compute_ap(*trained_weights), 100 * np.nanmean(metrics.random_ap(labels))
-    group = "validation people with a face" if uses_face else "validation people"
-    xlabel = f"{len(labels)} {group}, of {dataset.annotations['dataset'].iloc[0]}"
-    axes = figure.add_subplot(xlabel=xlabel, ylabel="AP", ylim=(0, 103))
-    bars, title = axes.bar(categories, trained_ap, color=PRIMARY_COLOR), axes.set_title("mAP")
-    (markers,) = axes.plot(categories, trained_ap, "_", color=BASELINE_COLOR, ms=18, mew=3)
-    rotate_tick_labels(axes)
-    blitter = Blitter(figure, [*bars, markers, title])
-
-    def render(face: float = 0, body: float = 0, context: float = 0) -> Image.Image:
-        """Each category's AP under other fusion weights."""
-        ap = compute_ap(face, body, context)
-        for bar, height in zip(bars, ap, strict=True):
-            bar.set_height(height)
-        title.set_text(
-            f"mAP {ap.mean():.1f} (as trained, in gray: {trained_ap.mean():.1f}; random: {random_map:.1f})"
-        )
-        return blitter.render()
-
-    defaults = dict(zip(BRANCHES, trained_weights, strict=True))
-    sliders = {b: create_slider(b, defaults[b], 0, max(defaults[b], 1), 0.05) for b in model.encoders}
-    return Explorer(render, **sliders)
-
-
-class ReferenceAMSA(AdaptiveHead):
-    """The reference for exercise 4.1: `encoders`, then the package's head without dropout."""
-
-    def __init__(self, encoders: Mapping[str, Any], category_count: int, width: int = 256) -> None:
-        feature_sizes = {branch: encoder.feature_size for branch, encoder in encoders.items()}
-        super().__init__(feature_sizes, category_count + len(VAD), width, dropout=0)
+class ThreeBranchModel(nn.Module):
+    def __init__(self, encoders: dict, category_count: int, width: int = 256) -> None:
+        super().__init__()
         self.encoders = nn.ModuleDict(encoders)
+        self.projections = nn.ModuleDict({b: nn.Linear(e.feature_size, width) for b, e in encoders.items()})
+        self.hidden = nn.Linear(width, width // 2)
+        self.output = nn.Linear(width // 2, category_count + 3)
 
-    def forward(self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor) -> Any:  # type: ignore[override]
+    def forward(self, face: Tensor, body: Tensor, context: Tensor, has_face: Tensor) -> tuple[Tensor, Tensor]:
         crops = {"face": face, "body": body, "context": context}
-        outputs = super().forward({b: encoder(crops[b]) for b, encoder in self.encoders.items()}, has_face)
-        return outputs[:, : -len(VAD)], outputs[:, -len(VAD) :]
+        f = {b: self.projections[b](self.encoders[b](x)) for b, x in crops.items()}  # each (N, width)
+        with_face = 0.5 * f["face"] + 0.2 * f["body"] + 0.3 * f["context"]
+        without_face = 0.4 * f["body"] + 0.6 * f["context"]
+        y = torch.where(has_face[:, None], with_face, without_face).sigmoid()
+        outputs = self.output(self.hidden(4 * y - 2).relu())
+        return outputs[:, :-3], outputs[:, -3:]
 
 
-def train_reference_epoch(
-    model: nn.Module, loader: Any, loss_function: LossFunction, optimizer: Any, device: torch.device
+def compute_focal_loss(logits: Tensor, labels: Tensor, alpha: float = 0.5, gamma: float = 2.0) -> Tensor:
+    cross_entropy = F.binary_cross_entropy_with_logits(logits, labels, reduction="none")  # -log(p_t)
+    p_t = torch.where(labels == 1, logits.sigmoid(), 1 - logits.sigmoid())
+    alpha_t = torch.where(labels == 1, alpha, 1 - alpha)
+    return alpha_t * (1 - p_t) ** gamma * cross_entropy
+
+
+def train_one_epoch(
+    model: nn.Module, loader: DataLoader, loss_function: Callable, optimizer: Optimizer, device: torch.device
 ) -> float:
-    """The reference for exercise 4.3: the package's loop, in full precision on `device`."""
-    accelerator: Any = SimpleNamespace(device=device, backward=Tensor.backward, reduce=lambda loss, _: loss)
-    return train_one_epoch(model, loader, loss_function, optimizer, accelerator)
+    model.train()
+    total_loss = 0.0
+    for batch in loader:
+        batch = {key: tensor.to(device) for key, tensor in batch.items()}
+        optimizer.zero_grad()
+        logits, vad = model(batch["face"], batch["body"], batch["context"], batch["has_face"])
+        loss = loss_function(logits, vad, batch)
+        loss.backward()
+        optimizer.step()
+        total_loss += loss.item()
+    return total_loss / len(loader)
 
 
-def build_encoders() -> dict[str, nn.Module]:
-    """Return linear encoders for crops (N, 3, 2, 2), each with a different feature size."""
+def build_model(model_class: Answer) -> Any:
+    """Return a model of four categories, with linear encoders for crops (N, 3, 2, 2)."""
     encoders: dict[str, Any] = {}
     for feature_size, branch in enumerate(BRANCHES, 5):
         encoders[branch] = nn.Sequential(nn.Flatten(), nn.Linear(12, feature_size))
         encoders[branch].feature_size = feature_size
-    return encoders
+    return model_class(encoders, 4, 32)
 
 
-def generate_batch() -> dict[str, Tensor]:
-    """Return six random samples with four categories. Two have no face."""
-    crops = {branch: torch.randn(6, 3, 2, 2) for branch in BRANCHES}
-    targets = {"labels": torch.rand(6, 4).round(), "vad": torch.randn(6, len(VAD))}
-    return crops | targets | {"has_face": torch.arange(6) % 3 > 0}
+def trace_model(model: Any, *inputs: Tensor) -> dict[str, Any]:
+    """Return the "result" of `model(*inputs)`, and the inputs of its layers "hidden" and "output"."""
+    trace: dict[str, Any] = {}
+    with (
+        model.hidden.register_forward_pre_hook(lambda _, arguments: trace.update(hidden=arguments[0])),
+        model.output.register_forward_pre_hook(lambda _, arguments: trace.update(output=arguments[0])),
+    ):
+        trace["result"] = model(*inputs)
+    return trace
 
 
-def check_model(answer: Any) -> None:
+def check_model(answer: Answer) -> None:
     torch.default_generator.manual_seed(0)
-    reference, batch = ReferenceAMSA(build_encoders(), 4, 32), generate_batch()
-    model = share_random_weights(answer(build_encoders(), 4, 32), reference)
-    crops, has_face = [batch[branch] for branch in BRANCHES], batch["has_face"]
-    outputs = model(*crops, has_face)
-    if not isinstance(outputs, tuple) or len(outputs) != 2:
-        raise IncorrectAnswerError("`forward` must return a tuple of two tensors: the logits and the VAD.")
-    logits, vad = reference(*crops, has_face)
+    model = share_random_weights(build_model(answer), reference := build_model(ThreeBranchModel))
+    crops, has_face = torch.randn(3, 6, 3, 2, 2).to(select_device()), torch.arange(6).to(select_device()) > 1
+    actual, expected = trace_model(model, *crops, has_face), trace_model(reference, *crops, has_face)
+    y, (logits, vad) = (expected["hidden"] + 2) / 4, expected["result"]
     assert_result(
-        outputs[0],
-        logits,
-        "the logits of six people, of whom two have no face",
-        (logits.sigmoid(), "Return logits: the loss applies the sigmoid."),
-        (reference(*crops, ~has_face)[0], "The two cases of eq. 14 are swapped."),
-        (reference(*crops, has_face | True)[0], "Choose the weights for each person, by `has_face`."),
+        actual.get("hidden", expected["hidden"]),
+        expected["hidden"],
+        "step 2, the input of `self.hidden`",
+        (y, "Center the fused features, as 4 * y - 2."),
+        *((values, "Apply the sigmoid of eq. 14.") for values in (y.logit(), 4 * y.logit() - 2)),
+        (trace_model(reference, *crops, ~has_face)["hidden"], "The two cases of eq. 14 are swapped."),
+        (trace_model(reference, *crops, has_face | True)["hidden"], "Choose the weights for each person."),
     )
-    assert_result(outputs[1], vad, "the VAD, which is the last three outputs")
+    hint = reference.hidden(expected["hidden"]), "Apply a ReLU after `self.hidden`."
+    assert_result(actual.get("output", expected["output"]), expected["output"], "step 3", hint)
+    if not isinstance(outputs := actual["result"], tuple) or len(outputs) != 2:
+        raise IncorrectAnswerError("In step 4, return a tuple of two tensors: the logits and the VAD.")
+    assert_result(outputs[0], logits, "step 4, the logits", (logits.sigmoid(), "Return logits, not scores."))
+    assert_result(outputs[1], vad, "step 4, the VAD")
     torch.cat(outputs, dim=1).sum().backward()
-    if any(parameter.grad is None for parameter in model.parameters()):
-        raise IncorrectAnswerError("A parameter gets no gradient. Do not detach the features.")
+    if any(parameter.requires_grad and parameter.grad is None for parameter in model.parameters()):
+        raise IncorrectAnswerError("Do not detach the features: a parameter gets no gradient.")
 
 
-def check_focal_loss(answer: Any) -> None:
-    torch.default_generator.manual_seed(0)
-    logits, labels = (2 * torch.randn(8, 5)).requires_grad_(), torch.rand(8, 5).round()
+def check_focal_loss(answer: Answer) -> None:
+    logits = torch.linspace(-4, 4, 40).view(8, 5).to(select_device()).requires_grad_()
+    labels = (torch.arange(40) % 3 == 0).view(8, 5).float().to(logits.device)
     for alpha, gamma in [(0.25, 2.0), (0.7, 0.0), (0.5, 1.5)]:
-        actual, expected = answer(logits, labels, alpha, gamma), focal_loss(logits, labels, alpha, gamma)
+        actual, expected = (f(logits, labels, alpha, gamma) for f in (answer, compute_focal_loss))
+        cross_entropy = compute_focal_loss(logits, labels, alpha, 0)
         assert_result(
             actual,
             expected,
-            f"random logits with {alpha=} and {gamma=}",
+            f"logits from -4 to 4 with {alpha=} and {gamma=}",
             (-expected, "A loss is positive: check the sign."),
-            (focal_loss(logits, labels, 1 - alpha, gamma), "alpha is the weight of the positives."),
-            (alpha * focal_loss(logits, labels, None, gamma), "The weight of a negative is 1 - alpha."),
-            (focal_loss(logits, labels, alpha, 0), "The factor (1 - p_t) ** gamma is missing."),
+            (compute_focal_loss(logits, labels, 1 - alpha, gamma), "alpha is the weight of the positives."),
+            (2 * alpha * compute_focal_loss(logits, labels, 0.5, gamma), "A negative's weight is 1 - alpha."),
+            (cross_entropy, "The factor (1 - p_t) ** gamma is missing."),
+            ((1 - logits.sigmoid()) ** gamma * cross_entropy, "Use p_t, which is 1 - p for a negative."),
             (expected.mean(), "Return a loss for each logit, without reduction."),
         )
         gradients = [torch.autograd.grad(loss.sum(), logits)[0] for loss in (actual, expected)]
         assert_result(gradients[0], gradients[1], "the gradient, which must flow through both factors")
-    assert_result(answer(logits, labels), focal_loss(logits, labels), "the default alpha and gamma")
-    logits, labels = torch.tensor([-200.0, 200, -200, 200]), torch.tensor([0.0, 0, 1, 1])
-    if not is_close(answer(logits, labels), focal_loss(logits, labels)):
-        raise IncorrectAnswerError("At logits of ±200, p_t rounds to 0. Compute log(p_t) from the logit.")
+    assert_result(answer(logits, labels), compute_focal_loss(logits, labels), "the default alpha and gamma")
+    if not is_close(answer(200 * logits.sign(), labels), compute_focal_loss(200 * logits.sign(), labels)):
+        raise IncorrectAnswerError("Compute log(p_t) from the logit: at logits of ±200, p_t rounds to 0.")
 
 
-def check_training_loop(answer: Any) -> None:
+class HostTensor(Tensor):
+    """Operations keep this type until `to` is called, which reveals a missing transfer on a CPU too."""
+
+    def to(self, *arguments: Any, **options: Any) -> Tensor:
+        return self.as_subclass(Tensor).to(*arguments, **options)
+
+
+def check_training_loop(answer: Answer) -> None:
     torch.default_generator.manual_seed(0)
-    initial_model, device = ReferenceAMSA(build_encoders(), 4, 32).eval(), select_device()
-    batches = [generate_batch() for _ in range(3)]
+    initial_model = build_model(ThreeBranchModel).eval()
+    columns = {branch: torch.randn(6, 3, 2, 2) for branch in BRANCHES}
+    columns |= {"has_face": torch.arange(6) > 1, "labels": torch.rand(6, 4), "vad": torch.rand(6, 3)}
+    samples = StackDataset(**{key: x.as_subclass(HostTensor) for key, x in columns.items()})  # type: ignore
 
-    def run_epoch(function: Any, clears_gradients: bool = True) -> tuple[Any, Tensor, bool]:
-        model = copy.deepcopy(initial_model).to(device)
+    def compute_loss(logits: Tensor, vad: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        if isinstance(logits, HostTensor) or isinstance(batch["labels"], HostTensor):
+            raise IncorrectAnswerError("In step 1, move each tensor of the batch with `.to(device)`.")
+        return F.mse_loss(logits, batch["labels"])
+
+    def run_epoch(function: Answer, clears_gradients: bool = True) -> tuple[Any, Tensor]:
+        model, steps = copy.deepcopy(initial_model).to(select_device()), []
         optimizer: Any = torch.optim.SGD(model.parameters(), 0.5)
-        if not clears_gradients:
-            optimizer.zero_grad = lambda: None
-        loss_function = MultiTaskLoss(focal_loss, masked_mse_loss, 0.1)
-        loss = function(model, copy.deepcopy(batches), loss_function, optimizer, device)
-        return loss, nn.utils.parameters_to_vector(model.parameters()), model.training
+        optimizer.register_step_post_hook(lambda *_: steps.append(model.training))
+        optimizer.zero_grad = optimizer.zero_grad if clears_gradients else lambda: None
+        loss = function(model, DataLoader(samples, 2), compute_loss, optimizer, select_device())
+        if len(steps) != 3:
+            raise IncorrectAnswerError(f"In step 4, call `step` for each of 3 batches, not {len(steps)}.")
+        if not all(steps):
+            raise IncorrectAnswerError("Call `model.train()` first: validation may leave evaluation mode on.")
+        return loss, nn.utils.parameters_to_vector(model.parameters())
 
-    loss, weights, is_training = run_epoch(answer)
-    expected_loss, expected_weights, _ = run_epoch(train_reference_epoch)
+    (loss, weights), (expected_loss, expected_weights) = run_epoch(answer), run_epoch(train_one_epoch)
     assert_result(
         weights,
         expected_weights,
         "the weights after three batches",
-        (
-            run_epoch(lambda *_: None)[1],
-            "They did not change. Call `backward`, and directly after it `step`.",
-        ),
-        (run_epoch(train_reference_epoch, False)[1], "Gradients accumulate: clear them for each batch."),
+        (nn.utils.parameters_to_vector(initial_model.parameters()), "In step 4, `backward` precedes `step`."),
+        (run_epoch(train_one_epoch, False)[1], "In step 2, clear the gradients for each batch."),
     )
-    assert_result(
-        loss, expected_loss, "the mean loss", (3 * expected_loss, "Divide by the number of batches.")
-    )
+    assert_result(loss, expected_loss, "the mean loss", (3 * expected_loss, "Divide by the batch count."))
     if not isinstance(loss, float):
         raise IncorrectAnswerError("Return a Python float: use `loss.item()`.")
-    if not is_training:
-        raise IncorrectAnswerError("Call `model.train()`: validation may leave it in evaluation mode.")
 
 
-CHECKS = [check_model, check_focal_loss, check_training_loop]
+EXERCISES = [
+    Exercise(ThreeBranchModel, check_model),
+    Exercise(compute_focal_loss, check_focal_loss),
+    Exercise(train_one_epoch, check_training_loop),
+]

@@ -1,76 +1,50 @@
 """What the prose of lesson 03 says. This runs in the lesson's kernel, after its last cell."""
 
-import numpy as np
+# "It is brightest where clip found evidence for Happiness: on the smiling face."
+x1, y1, x2, y2 = amsa.look_at(clip_model, image, box).regions["face"]
+peak_y, peak_x = np.unravel_index(clip_maps["Happiness"].argmax(), clip_maps["Happiness"].shape)
+assert x1 <= peak_x <= x2 and y1 <= peak_y <= y2
 
-from amsa_lib.practice import load_causes
+# "It is often wrong, from each of three random starts"
+assert len(plain_accuracies) == 3 and max(plain_accuracies.values()) < 75, plain_accuracies
 
-# "Later stages have more channels and fewer positions"
-assert [tuple(stage.shape[1:3]) for stage in stages] == [(64, 56), (128, 28), (256, 14), (512, 7)]
+# "A new CBAM then changes nothing."
+assert torch.equal(CBAM(32).to(device)(features), features)
 
-# "Much of the pretraining is lost before the first training step"
-assert naive_similarity < 0.7
+# "CBAM removes most of the errors, from every seed."
+assert 100 - min(cbam_accuracies.values()) < (100 - max(plain_accuracies.values())) / 2, accuracies
 
-# "A new CBAM is then the identity"
-assert identity_similarity > 0.9999
+# "The fragments fade, and the object stays."
+brightness = val_images.mean(dim=1)
+object_weight, fragment_weight = (
+    (weights[:, 0] * brightness)[mask].sum() / brightness[mask].sum() for mask in (val_masks, ~val_masks)
+)
+assert object_weight > 2 * fragment_weight, (object_weight, fragment_weight)
 
-# "Training has moved the features, but not far."
-assert 0.8 < trained_similarity < 0.999
+# "here no position is switched off"
+assert len(spatial_maps) == 8 and all(x.min() > 0.25 for x in spatial_maps.values())
 
-# "No position is switched off: the spatial weights vary only a little within a block."
-assert all(weights.spatial.min() > 0.25 and np.ptp(weights.spatial) < 0.25 for weights in attention.values())
-
-# "layer3.1 is low on the face, and layer4.1 is high in the middle."
-face_box = amsa.look_at(model, image, box).regions["face"]
-x1, y1, x2, y2 = (face_box * 14 / image.width).round().astype(int)
-assert attention["layer3.1"].spatial[y1:y2, x1:x2].mean() < attention["layer3.1"].spatial.mean() - 0.01
-assert attention["layer4.1"].spatial[2:5, 2:5].mean() > attention["layer4.1"].spatial.mean() + 0.02
-
-# "The channel weights spread most in layer3.1 and layer4.0."
-assert set(sorted(attention, key=lambda name: attention[name].channel.std())[-2:]) == {"layer3.1", "layer4.0"}
-
-# "layer4.1 seems to amplify people most. But its control is almost as large"
-assert table["mean"].idxmax() == "layer4.1"
-assert table.loc["layer4.1", "control"] > 0.9 * table.loc["layer4.1", "mean"]
-
-# "the first block amplifies people, and layer2.0 and layer3.1 attenuate them, each by less than a tenth"
-assert table.loc["layer1.0", "beyond_position"] > 0.005
-assert (table.loc[["layer2.0", "layer3.1"], "beyond_position"] < -0.005).all()
-assert (table["beyond_position"].abs() < table["span"] / 10).all()
+# "Lesson 04 shows that CBAM adds nothing measurable on them."
+effect = lesson.load_results("effects").loc["CBAM"]
+assert effect["low"] < 0 < effect["high"]
 
 # "PyTorch recorded no computation graph"
-assert not pretrained(inputs["context"]).requires_grad
+assert not cbam_models[0](val_images[:1]).requires_grad
 
-# "The maps shift a little, but keep their broad shape"
-for name in ["Affection", "Engagement"]:
-    pair = cbam_maps[f"{name}, with CBAM"][None], cbam_maps[f"{name}, without"]
-    assert 0.6 < sanity.correlate_maps(*pair) < 0.999
+# "Without attention, the evidence is scattered ... With CBAM it gathers on the object."
+shares = {name: (x[:, 0][val_masks].sum() / x.sum()).item() for name, x in maps.items()}
+assert shares["CBAM"] > shares["no attention"] + 0.15, shares
 
-# "clip finds Happiness on the face. starter finds it elsewhere"
-assert [sanity.is_peak_in_box(x, face_box) for x in happiness_maps.values()] == [False, True, True]
+# "The map of the CBAM network usually points at the object, and beats both baselines."
+assert hit_rates["CBAM"] > max(70, hit_rates["center"] + 20, hit_rates["random"] + 20), hit_rates
 
-# "One method gives the same map for every category."
-adapter = amsa.BranchAdapter(model, amsa.look_at(model, image, box))
-assert np.allclose(adapter.heat_map("Fear", "EigenCAM"), adapter.heat_map("Peace", "EigenCAM"), atol=1e-3)
+# "Deleting what the opening map marked lowers Happiness most."
+assert changes["Grad-CAM"] < min(0, changes["center"], changes["random"]), changes
 
-# "In both models, deleting by Grad-CAM lowers the Happiness logit."
-assert changes["starter", "Grad-CAM"] < -0.02 and changes["clip", "Grad-CAM"] < -0.02
+# "Both of clip's beat them clearly. For starter, random cells do nearly as much harm"
+low, high = deletion_results["low"], deletion_results["high"]
+assert low[["clip: Grad-CAM", "clip: attention-value"]].min() > high[["clip: center", "clip: random"]].max()
+assert high["starter: random"] > low["starter: Grad-CAM"]
 
-# "For clip, both methods beat both baselines. Attention-value comes first, although its interval overlaps"
-mean, low, high = (deletion_results[column] for column in ["mean", "low", "high"])
-assert mean["clip: attention-value"] > mean["clip: Grad-CAM"]
-assert low["clip: Grad-CAM"] > high[["clip: center", "clip: random"]].max()
-assert high["clip: Grad-CAM"] > low["clip: attention-value"]
-
-# "starter's Grad-CAM has the longest bar of all, but random cells do nearly as much harm"
-assert mean.idxmax() == "starter: Grad-CAM" and high["starter: random"] > low["starter: Grad-CAM"]
-
-# "In this image, each category finds its own object."
-objects = load_causes().query("branch == 'context' and filename == @row.filename")
-assert len(objects) > 1
-assert all(sanity.is_peak_in_box(scene_maps[x["category"]], x[BOX].to_numpy()) for _, x in objects.iterrows())
-
-# "Grad-CAM finds the cause nearly every time, and a random map seldom does. (The center never can"
-assert hits["Grad-CAM"].mean() > 0.85 and hits["random"].mean() < 0.2 and not hits["center"].any()
-
-# "A randomized model's maps keep only a trace of the original ones."
-assert abs(correlations["head shuffled"]) < 0.3 and abs(correlations["encoder shuffled"]) < 0.3
+# "Little is left, so Grad-CAM passes this sanity check"
+assert abs(correlation) < 0.3, correlation
