@@ -18,7 +18,7 @@ OBJECT_NAMES = [draw_prop.__name__.removeprefix("draw_").replace("_", " ") for d
 
 
 def draw_cluttered_images(image_count: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Draw one of the practice set's six objects in each image, among 30 fragments of all six.
+    """Draw one of the practice set's six objects in each image, among 30 random fragments of them.
 
     Returns:
         Images (N, 3, 64, 64) from 0 to 1, indices (N,) into OBJECT_NAMES, and object masks (N, 64, 64).
@@ -31,7 +31,8 @@ def draw_cluttered_images(image_count: int, seed: int) -> tuple[Tensor, Tensor, 
     masks = torch.zeros(image_count, 64, 64, dtype=torch.bool)
     for label, mask in zip(labels, masks, strict=True):
         canvas = Image.new("RGBA", (64, 64), "black")
-        for index, x, y, left, top in rng.integers([0, 0, 0, 2, 2], [6, 56, 56, 15, 15], (30, 5)).tolist():
+        for index in rng.choice(len(sprites), 30, p=rng.dirichlet([0.5] * len(sprites))):  # in uneven shares
+            x, y, left, top = rng.integers([0, 0, 2, 2], [56, 56, 15, 15]).tolist()
             canvas.alpha_composite(sprites[index], (x, y), (left, top, left + 8, top + 8))
         x, y = rng.integers(41, size=2).tolist()
         canvas.paste("black", (x, y, x + 24, y + 24))
