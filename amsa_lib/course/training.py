@@ -33,6 +33,7 @@ def plot_runs(runs: dict[str, pd.DataFrame], columns: list[str], title: str, cha
         for index, (name, history) in enumerate(runs.items()):
             axes.plot(history[column].unstack("seed"), color=f"C{index}", lw=1.5)[0].set_label(name)
         axes.set(xlabel="epoch", title=column)
+        axes.locator_params("x", integer=True)
     axes.axhline(chance, color=BASELINE_COLOR, ls="--", label="random scores")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(title, x=0.01, ha="left")

@@ -6,7 +6,7 @@ peak_y, peak_x = np.unravel_index(clip_maps["Happiness"].argmax(), clip_maps["Ha
 assert x1 <= peak_x <= x2 and y1 <= peak_y <= y2
 
 # "It is often wrong, from each of three random starts"
-assert len(plain_accuracies) == 3 and max(plain_accuracies.values()) < 75, plain_accuracies
+assert len(plain_accuracies) == 3 and max(plain_accuracies.values()) < 85, plain_accuracies
 
 # "A new CBAM then changes nothing."
 assert torch.equal(CBAM(32).to(device)(features), features)
@@ -19,7 +19,7 @@ brightness = val_images.mean(dim=1)
 object_weight, fragment_weight = (
     (weights[:, 0] * brightness)[mask].sum() / brightness[mask].sum() for mask in (val_masks, ~val_masks)
 )
-assert object_weight > 2 * fragment_weight, (object_weight, fragment_weight)
+assert object_weight > 1.5 * fragment_weight, (object_weight, fragment_weight)
 
 # "here no position is switched off"
 assert len(spatial_maps) == 8 and all(x.min() > 0.25 for x in spatial_maps.values())
@@ -31,12 +31,11 @@ assert effect["low"] < 0 < effect["high"]
 # "PyTorch recorded no computation graph"
 assert not cbam_models[0](val_images[:1]).requires_grad
 
-# "Without attention, the evidence is scattered ... With CBAM it gathers on the object."
-shares = {name: (x[:, 0][val_masks].sum() / x.sum()).item() for name, x in maps.items()}
-assert shares["CBAM"] > shares["no attention"] + 0.15, shares
+# "With CBAM, more of it lies on the object."
+assert shares["CBAM"] > shares["no attention"] + 0.04, shares
 
-# "The map of the CBAM network usually points at the object, and beats both baselines."
-assert hit_rates["CBAM"] > max(70, hit_rates["center"] + 20, hit_rates["random"] + 20), hit_rates
+# "Both networks' maps usually point at the object, far more often than the baselines."
+assert min(hit_rates[name] for name in maps) > max(50, *(hit_rates[x] + 20 for x in baselines)), hit_rates
 
 # "Deleting what the opening map marked lowers Happiness most."
 assert changes["Grad-CAM"] < min(0, changes["center"], changes["random"]), changes

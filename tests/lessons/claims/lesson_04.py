@@ -38,7 +38,7 @@ assert focal_ap.loc[4:].mean().min() > cross_entropy_ap.loc[4:].mean().max() + 1
 longer_ap = fit_model(rare_train, rare_val, epoch_count=15, gamma=0, seed=0)["rare label: AP"].iloc[-1]
 assert longer_ap > focal_ap.iloc[-1].mean() - 10, longer_ap
 
-# "Without augmentation the training loss falls to zero, while the validation loss turns and rises."
+# "Without augmentation the training loss falls to zero, while the validation loss rises."
 plain_loss, augmented_loss = tabulate_by_seed(augmentation_runs, "training loss")
 plain_val_loss, _ = tabulate_by_seed(augmentation_runs, "validation loss")
 assert (plain_loss.iloc[-1] < 0.02 * plain_loss.iloc[0]).all()
