@@ -19,7 +19,8 @@ def namespace():
 
 def test_mixup_and_early_stopping_each_lower_the_validation_loss(namespace):
     (plain_losses, stopped_losses), (mixup_losses, _) = namespace["val_losses"].values()
-    assert max(*mixup_losses, *stopped_losses) < min(*plain_losses - 0.05, namespace["constant_loss"])
+    assert max(*mixup_losses, *stopped_losses) < min(plain_losses) - 0.1
+    assert max(mixup_losses.mean(), stopped_losses.mean()) < namespace["constant_loss"]
 
 
 def test_attention_pooling_beats_average_pooling(namespace):

@@ -1,34 +1,39 @@
 """The checks of lesson 03 reject plausible wrong answers, and accept other correct ones."""
 
+import numpy as np
 import pytest
 import torch
-from lesson_utils import grade_edit, read_exercise
+from lesson_utils import grade_code, grade_edit, read_exercise
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+from simulated_gpu import FAKE_DEVICE, FakeGPU
+from torch import nn
 
-import amsa_lib as amsa
-from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.course import attention
 
-MLP_SUM = "(self.mlp(mean) + self.mlp(maximum))"
+MLP_SUM = "(self.mlp(average) + self.mlp(maximum))"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("3.1", ".sigmoid()", "", "sigmoid"),
-    ("3.1", MLP_SUM, "self.mlp(mean + maximum)", "after the MLP"),
-    ("3.1", MLP_SUM, "self.mlp(mean)", "incorrect"),
+    ("3.1", MLP_SUM, "self.mlp(average + maximum)", "after the MLP"),
+    ("3.1", MLP_SUM, "self.mlp(average)", "maximum too"),
     ("3.1", "nn.ReLU()", "nn.Identity()", "incorrect"),
     ("3.1", "[:, :, None, None]", "", "broadcast"),
-    ("3.1", "return weights", "return x * weights", "without applying"),
-    ("3.1", "// reduction", "// 16", "Check its sizes"),
+    ("3.1", "return (", "return x * (", "without applying"),
+    ("3.1", "// reduction", "// 16", "Check the sizes"),
     ("3.1", "self.mlp", "self.layers", "no parameter mlp"),
     ("3.2", ".sigmoid()", "", "sigmoid"),
-    ("3.2", "x.mean(dim=1), x.amax(dim=1)", "x.amax(dim=1), x.mean(dim=1)", "mean comes first"),
+    ("3.2", "x.mean(dim=1), x.max(dim=1).values", "x.amax(dim=1), x.mean(dim=1)", "mean comes first"),
     ("3.2", "kernel_size // 2", "0", "Pad"),
     ("3.2", "kernel_size // 2", "3", "shape"),
     ("3.2", "bias=False", "bias=True", "extra parameter conv.bias"),
     ("3.3", ".relu()", "", "ReLU"),
-    ("3.3", ".mean(dim=(2, 3), keepdim=True)", "", "HiResCAM"),
+    ("3.3", ".mean(dim=(2, 3), keepdim=True)", "", "Average the gradient"),
     ("3.3", "gradients.mean", "gradients.sum", "not a sum"),
-    ("3.3", "(weights * activations)", "(weights * activations).relu()", "incorrect"),
+    ("3.3", "(weights * activations)", "(weights * activations).relu()", "after the sum"),
     ("3.3", "logits[0, category_index]", "logits.max()", "incorrect"),
     ("3.3", "with layer.register", "if layer.register", "still registered"),
-    ("3.3", "output.detach().requires_grad_()", "output", "RuntimeError"),
+    ("3.3", "output.detach().requires_grad_()", "output", "Your line `[gradients] = "),
+    ("3.3", ".relu().detach()", ".relu()", "detached"),
     ("3.4", "topk(39)", "topk(39, largest=False)", "highest"),
     ("3.4", "cells.topk", "cells.abs().topk", "signed"),
     ("3.4", "topk(39)", "topk(40)", "incorrect"),
@@ -38,7 +43,7 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("3.4", '"nearest"', '"bilinear"', "incorrect"),
 ]
 CORRECT_EDITS = [  # exercise, old, new
-    ("3.1", "x.amax(dim=(2, 3))", "F.adaptive_max_pool2d(x, 1).flatten(1)"),
+    ("3.1", "F.adaptive_max_pool2d(x, 1).flatten(1)", "x.amax(dim=(2, 3))"),
     ("3.2", "kernel_size // 2", '"same"'),
     (
         "3.3",
@@ -60,8 +65,31 @@ def test_check_accepts_another_correct_answer(exercise, old, new):
     assert grade_edit(exercise, old, new) == "Correct."
 
 
-def test_grad_cam_solution_matches_the_package_on_starter(starter, astronaut):
-    exec(read_exercise("3.3").solution, namespace := {"torch": torch})
-    inputs, layer = amsa.look_at(starter, *astronaut).inputs, starter.encoders["context"].backbone.layer4
-    expected = compute_raw_cams(starter, inputs, "context")[0].relu()
-    assert torch.allclose(namespace["compute_grad_cam"](starter, layer, inputs, 0), expected, atol=1e-5)
+@pytest.mark.parametrize("exercise", ["3.1", "3.2", "3.3", "3.4"])
+def test_check_accepts_the_solution_on_a_gpu(exercise, monkeypatch):
+    monkeypatch.setattr(attention, "select_device", lambda: FAKE_DEVICE)
+    with FakeGPU():
+        assert grade_code(exercise, read_exercise(exercise).solution) == "Correct."
+
+
+def test_check_rejects_a_cpu_mask_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(attention, "select_device", lambda: FAKE_DEVICE)
+    with FakeGPU():
+        assert "wrong device" in grade_edit("3.4", ".to(images.device)", ".cpu()")
+
+
+def test_grad_cam_solution_matches_the_grad_cam_library():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 6, 1), nn.Tanh(), nn.Flatten(), nn.Linear(120, 4))
+    image = torch.randn(1, 3, 4, 5)
+    actual = attention.compute_grad_cam(model, model[0], image, 2)
+    with GradCAM(model, [model[0]]) as cam:
+        [expected] = cam(image, [ClassifierOutputTarget(2)])
+    assert expected.max() > 0.99 and np.allclose(actual / actual.max(), expected, atol=1e-3)
+
+
+def test_cluttered_image_has_its_labelled_object_under_its_mask():
+    images, labels, masks = attention.draw_cluttered_images(20, seed=0)
+    objects = torch.stack([image[:, mask] for image, mask in zip(images, masks, strict=True)])
+    is_same_object = (objects[:, None] == objects).flatten(2).all(dim=2)
+    assert torch.equal(is_same_object, labels[:, None] == labels)

@@ -1,46 +1,65 @@
 """The checks of lesson 04 reject plausible wrong answers, and accept other correct ones."""
 
+import nbformat
 import pytest
-from lesson_utils import grade_edit
+import torch
+from lesson_utils import NOTEBOOKS, grade_code, grade_edit, read_exercise
+from simulated_gpu import FAKE_DEVICE, FakeGPU
 from torchvision.ops import sigmoid_focal_loss
 
+from amsa_lib.course import attention, training
 from amsa_lib.course.checks import grade_answer
-from amsa_lib.course.training import ReferenceAMSA, train_reference_epoch
-from amsa_lib.ops.losses import focal_loss
+from amsa_lib.models.heads import AdaptiveHead
 
+WEIGHTED_SUM = '0.5 * f["face"] + 0.2 * f["body"] + 0.3 * f["context"]'
+MATRIX_PRODUCT = "torch.matmul(torch.stack(list(f.values()), dim=2), {})"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("4.1", "nn.ModuleDict(encoders)", "encoders", "no parameter encoders"),
     ("4.1", "with_face, without_face)", "without_face, with_face)", "swapped"),
     ("4.1", "has_face[:, None]", "has_face.any()", "for each person"),
-    ("4.1", '0.4 * f["body"] + 0.6', '0.2 * f["body"] + 0.3', "incorrect"),
-    ("4.1", "4 * y - 2", "y", "incorrect"),
-    ("4.1", ".relu()", "", "incorrect"),
+    ("4.1", '0.4 * f["body"] + 0.6', '0.2 * f["body"] + 0.3', "step 2"),
+    ("4.1", "4 * y - 2", "y", "Center"),
+    ("4.1", ".sigmoid()", "", "Apply the sigmoid"),
+    ("4.1", ".relu()", "", "Apply a ReLU"),
     ("4.1", "outputs[:, :-3], ", "outputs[:, :-3].sigmoid(), ", "Return logits"),
     ("4.1", "outputs[:, -3:]", "outputs[:, :3]", "VAD"),
     ("4.1", "outputs[:, :-3], outputs[:, -3:]", "outputs", "tuple"),
     ("4.1", "[b](x))", "[b](x).detach())", "no gradient"),
     ("4.2", "alpha, 1 - alpha", "1 - alpha, alpha", "weight of the positives"),
-    ("4.2", "alpha_t *", "alpha *", "weight of a negative"),
+    ("4.2", "alpha_t *", "alpha *", "negative's weight"),
     ("4.2", "(1 - p_t) ** gamma * ", "", "factor"),
-    ("4.2", "(1 - p_t)", "(1 - p)", "incorrect"),
+    ("4.2", "(1 - p_t)", "(1 - logits.sigmoid())", "Use p_t"),
     ("4.2", "(1 - p_t)", "(1 - p_t.detach())", "gradient"),
     ("4.2", "* cross_entropy", "* p_t.log()", "sign"),
     ("4.2", "* cross_entropy", "* -p_t.log()", "from the logit"),
     ("4.2", "* cross_entropy", "* -p_t.clamp(min=1e-8).log()", "from the logit"),
-    ("4.2", "alpha=0.5", "alpha=0.25", "default"),
-    ("4.3", "optimizer.zero_grad()", "pass", "accumulate"),
-    ("4.3", "optimizer.step()", "pass", "did not change"),
-    ("4.3", "loss.backward()", "loss.backward(); optimizer.zero_grad()", "did not change"),
-    ("4.3", "    return", "        return", "incorrect"),
+    ("4.2", "= 0.5, gamma", "= 0.25, gamma", "default"),
+    ("4.3", "optimizer.zero_grad()", "pass", "clear the gradients"),
+    ("4.3", "optimizer.step()", "pass", "not 0"),
+    ("4.3", "loss.backward()", "loss.backward(); optimizer.zero_grad()", "precedes"),
+    ("4.3", "    return", "        return", "not 1"),
+    (
+        "4.3",
+        "optimizer.step()\n        total_loss += loss.item()",
+        "total_loss += loss.item()\n    optimizer.step()",
+        "not 1",
+    ),
+    ("4.3", "tensor.to(device)", "tensor", "In step 1"),
     ("4.3", "model.train()", "pass", "model.train()"),
-    ("4.3", " / len(loader)", "", "number of batches"),
+    ("4.3", " / len(loader)", "", "batch count"),
     ("4.3", "total_loss / len(loader)", "loss.item()", "mean loss"),
     ("4.3", "loss.item()", "loss", "float"),
 ]
 CORRECT_EDITS = [  # exercise, old, new
     ("4.1", "outputs[:, :-3], outputs[:, -3:]", "outputs.tensor_split([-3], dim=1)"),
-    ("4.2", "torch.where(labels == 1, p, 1 - p)", "torch.exp(-cross_entropy)"),
+    ("4.2", "torch.where(labels == 1, logits.sigmoid(), 1 - logits.sigmoid())", "torch.exp(-cross_entropy)"),
     ("4.3", "optimizer.zero_grad()", "model.zero_grad()"),
+    (
+        "4.3",
+        "loss.item()\n    return total_loss / len(loader)",
+        "loss.item() * len(logits)\n    return total_loss / len(loader.dataset)",
+    ),
+    ("4.3", "tensor.to(device)", "tensor.to(device, non_blocking=True)"),
 ]
 
 
@@ -62,8 +81,46 @@ def test_focal_loss_check_accepts_torchvision():
     assert grade_answer("4.2", compute_loss) == "Correct."
 
 
-@pytest.mark.parametrize(
-    ("exercise", "fallback"), [("4.1", ReferenceAMSA), ("4.2", focal_loss), ("4.3", train_reference_epoch)]
-)
-def test_fallback_has_the_interface_of_its_exercise(exercise, fallback):
-    assert grade_answer(exercise, fallback) == "Correct."
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    for module in (attention, training):
+        monkeypatch.setattr(module, "select_device", lambda: FAKE_DEVICE)
+    with FakeGPU():
+        yield
+
+
+@pytest.mark.parametrize("exercise", ["4.1", "4.2", "4.3"])
+def test_check_accepts_the_solution_on_a_gpu(exercise, fake_gpu):
+    assert grade_code(exercise, read_exercise(exercise).solution) == "Correct."
+
+
+def test_model_check_rejects_cpu_fusion_weights_on_a_gpu(fake_gpu):
+    assert "wrong device" in grade_edit(
+        "4.1", WEIGHTED_SUM, MATRIX_PRODUCT.format("torch.tensor([.5, .2, .3])")
+    )
+
+
+def test_model_check_accepts_fusion_weights_in_a_buffer():
+    code = read_exercise("4.1").solution.replace(WEIGHTED_SUM, MATRIX_PRODUCT.format("self.weights"))
+    code = code.replace(
+        "__init__()", '__init__(); self.register_buffer("weights", torch.tensor([.5, .2, .3]))'
+    )
+    assert grade_code("4.1", code) == "Correct."
+
+
+def test_model_solution_matches_the_package_head():
+    model = training.build_model(training.ThreeBranchModel)
+    head = AdaptiveHead(
+        {name: encoder.feature_size for name, encoder in model.encoders.items()}, 7, 32, dropout=0
+    )
+    assert not head.load_state_dict(model.state_dict(), strict=False).missing_keys
+    crops, has_face = torch.randn(3, 6, 3, 2, 2), torch.arange(6) > 1
+    features = {name: encoder(x) for (name, encoder), x in zip(model.encoders.items(), crops, strict=True)}
+    torch.testing.assert_close(torch.cat(model(*crops, has_face), dim=1), head(features, has_face))
+
+
+def test_paper_run_and_drive_require_the_flag():
+    cells = nbformat.read(next(NOTEBOOKS.glob("04_*.ipynb")), 4).cells
+    [source] = [cell.source for cell in cells if "get_runs_directory" in cell.source]
+    exec(source, namespace := {})  # a call outside `if FULL_RUN` would raise NameError
+    assert namespace["FULL_RUN"] is False

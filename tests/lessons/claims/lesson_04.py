@@ -32,7 +32,10 @@ assert all((table.loc[2:] > 95).all(axis=None) for table in tabulate_by_seed(los
 
 # "focal loss ... finds the tears epochs sooner. It does so from each of three random starts"
 cross_entropy_ap, focal_ap = tabulate_by_seed(loss_runs, "rare label: AP")
-assert focal_ap.loc[4:].mean().min() > cross_entropy_ap.loc[4:].mean().max() + 15, (focal_ap, cross_entropy_ap)
+assert focal_ap.loc[4:].mean().min() > cross_entropy_ap.loc[4:].mean().max() + 15, (
+    focal_ap,
+    cross_entropy_ap,
+)
 
 # "Raise epoch_count to 15, and cross-entropy catches up"
 longer_ap = fit_model(rare_train, rare_val, epoch_count=15, gamma=0, seed=0)["rare label: AP"].iloc[-1]
