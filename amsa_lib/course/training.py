@@ -224,13 +224,10 @@ def check_training_loop(answer: Answer) -> None:
         return loss, nn.utils.parameters_to_vector(model.parameters())
 
     (loss, weights), (expected_loss, expected_weights) = run_epoch(answer), run_epoch(train_one_epoch)
-    assert_result(
-        weights,
-        expected_weights,
-        "the weights after three batches",
-        (nn.utils.parameters_to_vector(initial_model.parameters()), "In step 4, `backward` precedes `step`."),
-        (run_epoch(train_one_epoch, False)[1], "In step 2, clear the gradients for each batch."),
-    )
+    if is_close(weights, nn.utils.parameters_to_vector(initial_model.parameters())):
+        raise IncorrectAnswerError("In step 4, `backward` directly precedes `step`: no weight changed.")
+    hint = run_epoch(train_one_epoch, False)[1], "In step 2, clear the gradients for each batch."
+    assert_result(weights, expected_weights, "the weights after three batches", hint)
     assert_result(loss, expected_loss, "the mean loss", (3 * expected_loss, "Divide by the batch count."))
     if not isinstance(loss, float):
         raise IncorrectAnswerError("Return a Python float: use `loss.item()`.")

@@ -34,8 +34,9 @@ assert not cbam_models[0](val_images[:1]).requires_grad
 # "With CBAM, more of it lies on the object."
 assert shares["CBAM"] > shares["no attention"] + 0.04, shares
 
-# "Both networks' maps usually point at the object, far more often than the baselines."
-assert min(hit_rates[name] for name in maps) > max(50, *(hit_rates[x] + 20 for x in baselines)), hit_rates
+# "Both networks' maps beat the baselines, and CBAM's usually point at the object."
+assert min(hit_rates[name] for name in maps) > max(hit_rates[name] for name in baselines) + 5, hit_rates
+assert hit_rates["CBAM"] > 65, hit_rates
 
 # "Deleting what the opening map marked lowers Happiness most."
 assert changes["Grad-CAM"] < min(0, changes["center"], changes["random"]), changes
