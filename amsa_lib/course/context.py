@@ -1,14 +1,14 @@
 """Lesson 07: staged scenes, solutions and checks."""
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import combinations, permutations
+from collections.abc import Collection, Mapping
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFilter
 
 from amsa_lib.constants import BRANCHES
-from amsa_lib.course.checks import Answer, IncorrectAnswerError, assert_result
+from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
 from amsa_lib.errors import check_choice
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES, Painter, draw_person
 from amsa_lib.practice.scene import (
@@ -19,6 +19,7 @@ from amsa_lib.practice.scene import (
     convert_to_image_box,
     draw_background,
 )
+from amsa_lib.visualization.drawing import draw_boxes, make_grid
 
 PROP_CENTERS = {  # all outside the body box
     "Anticipation": (COLUMN_CENTERS[0], 64),
@@ -55,52 +56,37 @@ def draw_staged_scene(
 
 def draw_ambiguous_scenes(seed: int = 0) -> dict[str, tuple[Image.Image, Box]]:
     """Return an image and a body box for each of four labels. Only a prop outside the box shows the label."""
-    return {
-        name: draw_staged_scene([name], seed) for name in ("Anticipation", "Pleasure", "Peace", "Affection")
-    }
+    labels = "Anticipation", "Pleasure", "Peace", "Affection"
+    return {name: draw_staged_scene([name], seed) for name in labels}
 
 
-def compute_shapley_values(scores: Mapping[frozenset[str], float], branches: Sequence[str]) -> list[float]:
-    """Return each branch's mean gain over all orders of `branches`. `scores` has a key for every subset."""
-    gains = []
-    for order in permutations(branches):
-        steps = np.diff([scores[frozenset(order[:count])] for count in range(len(order) + 1)])
-        gains.append([steps[order.index(branch)] for branch in branches])
-    return np.mean(gains, axis=0).tolist()
+def draw_scene_grid(scenes: Mapping[str, tuple[Image.Image, Box]]) -> Image.Image:
+    """Draw each of `scenes` at half size with its body box, below its key."""
+    return make_grid([draw_boxes(image, box).reduce(2) for image, box in scenes.values()], list(scenes))
 
 
-def paste_person(
-    image: Image.Image, box: Sequence[int], scene: Image.Image, height: int
-) -> tuple[Image.Image, tuple[int, ...]]:
-    """Paste `box` of `image` at the bottom left of a copy of `scene`. Return the copy and the new box."""
-    x1, y1, x2, y2 = box
-    width, composite = round((x2 - x1) * height / (y2 - y1)), scene.copy()
-    composite.paste(image.crop((x1, y1, x2, y2)).resize((width, height)), (0, scene.height - height))
-    return composite, (0, scene.height - height, width, scene.height)
+def compute_shapley_values(scores: dict[frozenset[str], float], branches: list[str]) -> list[float]:
+    from itertools import permutations
 
-
-def compute_group_accuracies(labels: np.ndarray, predictions: np.ndarray, has_cue: np.ndarray) -> np.ndarray:
-    """Return the accuracy (2, 2) by label and cue, from three bool arrays (N,). An empty group has NaN."""
-    accuracies = pd.Series(labels == predictions).groupby(2 * labels + has_cue).mean()
-    return accuracies.reindex(range(4)).to_numpy().reshape(2, 2)
-
-
-def balance_groups(rows: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
-    """Keep every row, and add random duplicates until all groups of `columns` have the largest one's size."""
-    groups = [group for _, group in rows.groupby(columns)]
-    size = max(map(len, groups))
-    return pd.concat([rows, *(g.sample(size - len(g), replace=True, random_state=seed) for g in groups)])
+    orders, totals = list(permutations(branches)), dict.fromkeys(branches, 0.0)
+    for order in orders:
+        for index, branch in enumerate(order):
+            subset = frozenset(order[:index])
+            totals[branch] += scores[subset | {branch}] - scores[subset]
+    return [totals[branch] / len(orders) for branch in branches]
 
 
 def check_shapley_values(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     for branches in (list(BRANCHES), [*BRANCHES, "depth"]):
-        subsets = [frozenset(s) for size in range(len(branches) + 1) for s in combinations(branches, size)]
+        subsets = [frozenset(s) for size in range(5) for s in combinations(branches, size)]
         scores = dict(zip(subsets, rng.uniform(15, 35, len(subsets)), strict=True))
         gains = np.array([[scores[s | {b}] - scores[s] for s in subsets if b not in s] for b in branches])
-        expected = compute_shapley_values(scores, branches)
+        expected, result = compute_shapley_values(scores, branches), answer(dict(scores), list(branches))
+        if isinstance(result, Mapping):
+            raise IncorrectAnswerError("Return a list of the values in the order of `branches`, not a dict.")
         assert_result(
-            answer(dict(scores), list(branches)),
+            result,
             expected,
             f"random scores of {len(branches)} branches",
             (gains[:, 0], "That is each branch's gain when it comes first. Average over all orders."),
@@ -110,28 +96,14 @@ def check_shapley_values(answer: Answer) -> None:
         )
 
 
-def check_paste_person(answer: Answer) -> None:
-    rng = np.random.default_rng(0)
-    for box, height in [((10, 20, 40, 80), 40), ((50, 5, 85, 35), 65)]:
-        image, scene = (  # smooth, so that any resampling filter passes
-            Image.fromarray(rng.integers(256, size=(3, 3, 3), dtype=np.uint8)).resize(size)
-            for size in [(90, 100), (120, 70)]
-        )
-        expected, expected_box = paste_person(image, box, scene, height)
-        result, case = answer(image, box, argument := scene.copy(), height), f"{box=} and {height=}"
-        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Image.Image):
-            raise IncorrectAnswerError("Return two values: the new PIL image and the new box.")
-        if argument.tobytes() != scene.tobytes():
-            raise IncorrectAnswerError("`paste` changed the caller's scene. Paste into a copy.")
-        assert_result(
-            result[1],
-            expected_box,
-            case,
-            (box, "Return the person's box in the new image."),
-            (np.subtract(expected_box, [0, 0, 1, 0]), "Round the width with round(): int() truncates."),
-        )
-        if result[0].size != scene.size or np.abs(np.asarray(result[0], float) - expected).max() > 24:
-            raise IncorrectAnswerError(f"For {case}, the new box does not hold the resized crop of `box`.")
+def compute_group_accuracies(labels: np.ndarray, predictions: np.ndarray, has_cue: np.ndarray) -> np.ndarray:
+    accuracies = np.full((2, 2), np.nan)
+    for label in (0, 1):
+        for cue in (0, 1):
+            in_group = (labels == label) & (has_cue == cue)
+            if in_group.any():
+                accuracies[label, cue] = (predictions[in_group] == label).mean()
+    return accuracies
 
 
 def check_group_accuracies(answer: Answer) -> None:
@@ -147,6 +119,14 @@ def check_group_accuracies(answer: Answer) -> None:
             (1 - expected, "That is the error rate."),
             (np.nan_to_num(expected), "An empty group's accuracy is NaN, not 0."),
         )
+
+
+def balance_groups(rows: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
+    largest_size = rows.groupby(columns).size().max()
+    parts = [rows]
+    for _, group in rows.groupby(columns):
+        parts.append(group.sample(largest_size - len(group), replace=True, random_state=seed))
+    return pd.concat(parts)
 
 
 def check_balance_groups(answer: Answer) -> None:
@@ -165,10 +145,16 @@ def check_balance_groups(answer: Answer) -> None:
     )
     if set(result["person"]) != set(rows["person"]):
         raise IncorrectAnswerError("Some people are missing. Keep every row, and sample only the additions.")
+    if result["person"].value_counts().max() > sizes.max() / 2:
+        raise IncorrectAnswerError("One row fills most of its group. Sample each duplicate separately.")
     if not result.equals(repeated):
         raise IncorrectAnswerError("Two calls with the same seed differ. Pass `seed` to the sampling.")
     if result.equals(answer(rows.copy(), list(columns), 1)):
         raise IncorrectAnswerError("Seeds 0 and 1 give the same duplicates. Pass `seed` to the sampling.")
 
 
-CHECKS = [check_shapley_values, check_paste_person, check_group_accuracies, check_balance_groups]
+EXERCISES = [
+    Exercise(compute_shapley_values, check_shapley_values),
+    Exercise(compute_group_accuracies, check_group_accuracies),
+    Exercise(balance_groups, check_balance_groups),
+]

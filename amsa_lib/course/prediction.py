@@ -1,163 +1,124 @@
-"""Lesson 00: its plots, solutions and checks."""
+"""Lesson 00: its opening figure, solutions and checks."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageStat
 
-from amsa_lib.constants import BOX, BRANCHES, CATEGORIES, FACE_BOX, VAD
-from amsa_lib.course.checks import Answer, assert_result
+from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX
+from amsa_lib.course.checks import Answer, Exercise, assert_result
+from amsa_lib.errors import AmsaError
 from amsa_lib.inference.predict import predict
-from amsa_lib.inference.thresholds import select_labels
-from amsa_lib.models.amsa import EmotionModel, ModelMetadata
-from amsa_lib.ops.boxes import clamp_boxes, expand_to_squares
+from amsa_lib.models.amsa import EmotionModel
+from amsa_lib.utils.image import ImageSource, read_image
 from amsa_lib.visualization.drawing import draw_boxes, resize_to_fit
 from amsa_lib.visualization.style import (
     BASELINE_COLOR,
     BRANCH_COLORS,
-    PRIMARY_COLOR,
     StyledFigure,
     apply_style,
     render_figure,
 )
 
+VIEW_TITLES = {"face": "The face alone", "body": "With the body", "context": "With the scene"}
+
+
+def score_views(model: EmotionModel, image: Image.Image, row: pd.Series) -> pd.DataFrame:
+    """Return category x view for a `row` of `predict`. A narrower view is given to all the wider branches."""
+    regions = {"face": FACE_BOX, "body": BOX} if row["has_face"] else {"body": BOX}
+    crops = {view: image.crop(tuple(row[columns])) for view, columns in regions.items()}
+    rows = {view: predict(model, crop, [(0, 0, *crop.size)]).iloc[0] for view, crop in crops.items()}
+    return pd.DataFrame(rows | {"context": row}).loc[model.record.categories].astype(float)
+
 
 @apply_style
-def draw_context_steps(model: EmotionModel, image: Image.Image, box: ArrayLike) -> Image.Image:
-    """Draw the scores of the person in `box` from the face alone, then with the body, then with the scene.
+def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike | None = None) -> Image.Image:
+    """Draw `score_views` for the person in `box`, or else for the largest detected person.
 
-    The categories are the one furthest above its mean at the first step, and those that change most after it.
+    The categories are the one furthest above its mean score in the first view, and those that change most.
     """
-    branches = list(model.config.sizes)
-    rows = [predict(model, image, box, branches=branches[: i + 1]).iloc[0] for i in range(len(branches))]
-    scores = [row[model.record.categories].astype(float) for row in rows]
-    means = pd.Series(model.record.mean_scores, model.record.categories, dtype=float)
-    changes = (scores[-1] - scores[0]).abs().nlargest(5)
-    names = list(dict.fromkeys([(scores[0] - means.fillna(0)).idxmax(), *changes.index]))[:5]
+    image = read_image(image)
+    if (people := predict(model, image, box)).empty:
+        raise AmsaError("No person was detected in the image. Pass box=(x1, y1, x2, y2).")
+    row = people.loc[((people["x2"] - people["x1"]) * (people["y2"] - people["y1"])).idxmax()]
+    scores, means = score_views(model, image, row), pd.Series(model.record.mean_scores)
+    changes, names = scores.diff(axis=1), [(scores.iloc[:, 0] - means).idxmax()]
+    for view in scores.columns[1:]:
+        names += changes[view].drop(names).abs().nlargest(2).index.tolist()
+
     thumbnail, scale = resize_to_fit(image, 480, 480)
-    regions = {"face": rows[0][FACE_BOX], "body": rows[0][BOX], "context": (0, 0, *image.size)}
+    regions = {"face": row[FACE_BOX], "body": row[BOX], "context": (0, 0, *image.size)}
     figure = StyledFigure(9.6, 5.2)
-    grid = figure.subplots(2, len(branches), squeeze=False, height_ratios=[5, 3])
-    for index, (branch, (image_axes, score_axes)) in enumerate(zip(branches, grid.T, strict=True)):
+    grid = figure.subplots(2, scores.shape[1], height_ratios=[5, 3], sharey="row")
+    for view, (image_axes, score_axes) in zip(scores.columns, grid.T, strict=True):
+        corners = [round(scale * edge) for edge in regions[view]]
         panel = Image.blend(thumbnail, Image.new("RGB", thumbnail.size, "white"), 0.88)
-        region, name = scale * np.asarray(regions[branch], float), branch.replace("context", "scene")
-        title = f"With the {name}" if index else f"The {name} alone"
-        if np.isnan(region).any():
-            title = "No face found"
-        else:
-            corners = region.round().astype(int).tolist()
-            panel.paste(thumbnail.crop(corners), corners[:2])
-            panel = draw_boxes(panel, region, BRANCH_COLORS[branch], width=6)
-        image_axes.imshow(panel)
-        image_axes.set(title=title, xticks=[], yticks=[], frame_on=False)
-        score_axes.barh(names, scores[index][names], 0.65, color=BRANCH_COLORS[branch])
+        panel.paste(thumbnail.crop(corners), corners[:2])
+        image_axes.imshow(draw_boxes(panel, corners, BRANCH_COLORS[view], width=6))
+        image_axes.set(title=VIEW_TITLES[view], xticks=[], yticks=[], frame_on=False)
+        score_axes.barh(names, scores[view][names], 0.65, color=BRANCH_COLORS[view])
         score_axes.plot(means[names], names, color=BASELINE_COLOR, marker="|", mew=3, ms=18, ls="")
-        for y, category in enumerate(names):
-            score = scores[index][category]
-            score_axes.text(np.fmax(score, means[category]) + 0.03, y, f"{score:.2f}", va="center")
-        score_axes.set(xlim=(0, 1.15), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
-        score_axes.tick_params(labelleft=index == 0)
-    figure.supxlabel("The model's scores. A gray mark is the category's mean score.", size=11)
+        for y, name in enumerate(names):
+            score, change = scores[view][name], changes[view][name]
+            text = f"{score:.2f}" if np.isnan(change) else f"{score:.2f} ({change:+z.2f})"
+            weight = "bold" if abs(change) > 0.15 else "normal"
+            score_axes.text(max(score, means[name]) + 0.03, y, text, va="center", size=10, weight=weight)
+        score_axes.set(xlim=(0, 1.5), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
+    figure.supxlabel(
+        "Scores from only the pixels in the frame (and their change). Gray: the mean score.", size=11
+    )
     return render_figure(figure)
 
 
-@apply_style
-def plot_prediction(row: pd.Series, record: ModelMetadata, category_count: int = 10) -> Figure:
-    """Plot one person's highest scores and VAD, beside their means.
-
-    Args:
-        row: A row of the result of `predict`.
-        record: The model's record.
-        category_count: The number of scores to show.
-    """
-    figure = StyledFigure(9, 3.8)
-    score_axes, vad_axes = figure.subplots(1, 2, width_ratios=[3, 2])
-    scores = row[record.categories].astype(float).nlargest(category_count)[::-1]
-    mean_scores = [record.mean_scores.get(name, np.nan) for name in scores.index]
-    marker = {"color": BASELINE_COLOR, "marker": "|", "mew": 3, "ls": ""}
-    score_axes.barh(scores.index, scores, color=PRIMARY_COLOR, height=0.55, label="this person")
-    score_axes.plot(mean_scores, scores.index, **marker, ms=16, label="mean score")
-    title = f"The {len(scores)} highest of the {len(record.categories)} categories"
-    score_axes.set(xlabel="score", xlim=(0, 1), title=title)
-    score_axes.legend(loc="lower right")
-    vad_axes.barh(VAD[::-1], row[VAD[::-1]].astype(float) - 1, left=1, color=PRIMARY_COLOR, height=0.3)
-    if record.mean_vad:
-        vad_axes.plot(record.mean_vad[::-1], VAD[::-1], **marker, ms=34)
-    vad_axes.set(xlabel="rating", xlim=(1, 10), xticks=range(1, 11), title="The three dimensions")
-    return figure
+def rank_by_evidence(scores: pd.Series, mean_scores: pd.Series, max_count: int) -> list[str]:
+    evidence = scores - mean_scores
+    return list(evidence[evidence > 0].nlargest(max_count).index)
 
 
-def check_label_selection(answer: Answer) -> None:
-    rng = np.random.default_rng(0)
-    for count in (8, 3, 26):
-        scores, thresholds, means = (pd.Series(rng.uniform(0.05, 0.95, 26), CATEGORIES) for _ in range(3))
-        thresholds.iloc[:4] = scores.iloc[:4]  # a score equal to its threshold does not exceed it
-        record = ModelMetadata(
-            list(CATEGORIES), thresholds=thresholds.to_dict(), mean_scores=means.to_dict(), max_labels=26
-        )
-        variants = [
-            replace(record, mean_scores={}),
-            replace(record, max_labels=None),
-            replace(record, thresholds={}),
-        ]
-        ranked, by_score, by_difference, at_one_half = (
-            select_labels(scores.to_numpy()[None], variant)[0] for variant in [record, *variants]
-        )
-        inclusive_record = replace(record, thresholds=(thresholds - 1e-6).to_dict())
-        [with_ties] = select_labels(scores.to_numpy()[None], inclusive_record)
+def check_evidence_ranking(answer: Answer) -> None:
+    scores, means = (pd.Series(row, CATEGORIES) for row in np.random.default_rng(0).uniform(size=(2, 26)))
+    ranked = rank_by_evidence(scores, means, 26)
+    for count in (5, 26):
         assert_result(
-            answer(scores, thresholds, means, count),
+            answer(scores.copy(), means.copy(), count),
             ranked[:count],
             f"26 random scores and max_count={count}",
-            (by_score[:count], "That ranks by the score. Divide its odds by the odds of the mean score."),
-            (by_difference[:count], "That ranks by the difference from the mean, not by the odds ratio."),
-            (at_one_half[:count], "Each category has its own threshold."),
-            (with_ties[:count], "A score equal to its threshold does not exceed it."),
+            (scores[ranked].nlargest(count).index, "That ranks by the score. Subtract the mean score."),
+            ((scores - means).nlargest(count).index, "Omit the categories that are not above their mean."),
+            (ranked[::-1][:count], "The largest evidence comes first."),
             (ranked, "Return at most max_count names."),
-            (ranked[::-1][:count], "The highest odds ratio comes first."),
+            ((scores - means)[ranked[:count]], "Return the names, which are the index of that Series."),
         )
 
 
-def check_face_crop(answer: Answer) -> None:
-    rng, size = np.random.default_rng(0), (200, 120)
-    for corner, scale in [((80, 40), 1.2), ((60, 30), 1.5), ((0, 1), 1.5), ((175, 95), 2.0)]:
-        box: np.ndarray = np.hstack([corner, corner + rng.permutation([rng.integers(10, 18), 24])])
-        square = expand_to_squares(box[None], scale)
-        assert_result(
-            answer(tuple(box.tolist()), size, scale),
-            clamp_boxes(square, size)[0],
-            f"box={tuple(box.tolist())}, image_size={size} and scale={scale}",
-            (square[0], "Clamp the square to the image."),
-            (expand_to_squares(box[None])[0], "Multiply the side by scale."),
-            (square[0].clip(0, [*size, *size[::-1]]), "image_size is the width, then the height."),
-        )
+def measure_scene_effect(predict_scores: Callable, image: Image.Image, box: tuple) -> pd.Series:
+    body_crop = image.crop(box)
+    control_scores = predict_scores(body_crop, (0, 0, body_crop.width, body_crop.height))
+    return predict_scores(image, box) - control_scores
 
 
-def measure_branch_effects(predict_scores: Callable[[list[str]], pd.Series]) -> pd.DataFrame:
-    """Return category x branch: the scores from all branches, minus those without that branch."""
-    ablated = {name: predict_scores([other for other in BRANCHES if other != name]) for name in BRANCHES}
-    return pd.DataFrame(ablated).rsub(predict_scores(list(BRANCHES)), axis=0)
+def check_scene_effect(answer: Answer) -> None:
+    def predict_scores(image: Image.Image, box: tuple) -> pd.Series:
+        return pd.Series(ImageStat.Stat(image).mean + ImageStat.Stat(image.crop(tuple(box))).mean) / 255
 
-
-def check_branch_effects(answer: Answer) -> None:
-    evidence = pd.DataFrame(np.random.default_rng(0).uniform(size=(26, 3)), CATEGORIES, BRANCHES)
-
-    def predict_scores(branches: Collection[str]) -> pd.Series:
-        return 1 - (1 - evidence[list(branches)]).prod(axis=1)
-
-    expected, scores = measure_branch_effects(predict_scores), predict_scores(BRANCHES)
+    pixels = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
+    image, box = Image.fromarray(pixels), (2, 1, 6, 8)
+    scores, crop = predict_scores(image, box), image.crop(box)
+    expected = measure_scene_effect(predict_scores, image, box)
     assert_result(
-        answer(predict_scores),
+        answer(predict_scores, image.copy(), box),
         expected,
-        "a model with random scores",
-        (-expected, "The sign is reversed: a branch that raises a score has a positive effect."),
-        (expected.T, "Categories are the rows, and branches are the columns."),
-        (evidence.rsub(scores, axis=0), "That keeps only the branch. Keep the other two."),
+        f"a random image and {box=}",
+        (-expected, "The sign is reversed: subtract the control's scores."),
+        (scores - predict_scores(crop, box), "Within the crop, the person's box starts at (0, 0)."),
+        (scores - predict_scores(crop, (0, 0, *crop.size[::-1])), "A box ends with the width, then height."),
+        (scores - predict_scores(image, (0, 0, *crop.size)), "The control gets the crop, not the image."),
     )
 
 
-CHECKS = [check_label_selection, check_face_crop, check_branch_effects]
+EXERCISES = [
+    Exercise(rank_by_evidence, check_evidence_ranking),
+    Exercise(measure_scene_effect, check_scene_effect),
+]
