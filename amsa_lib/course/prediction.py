@@ -86,6 +86,7 @@ def check_evidence_ranking(answer: Answer) -> None:
             ranked[:count],
             f"26 random scores and max_count={count}",
             (scores[ranked].nlargest(count).index, "That ranks by the score. Subtract the mean score."),
+            (scores.nlargest(count).index, "That ranks by the score. Subtract the mean score."),
             ((scores - means).nlargest(count).index, "Omit the categories that are not above their mean."),
             (ranked[::-1][:count], "The largest evidence comes first."),
             (ranked, "Return at most max_count names."),

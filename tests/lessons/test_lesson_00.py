@@ -1,28 +1,60 @@
-"""The checks of lesson 00 reject plausible wrong answers."""
+"""Lesson 00: its checks, its opening figure's control, and what it says of two gallery photos."""
 
+import numpy as np
 import pytest
-from lesson_utils import grade_edit
+from lesson_utils import NOTEBOOKS, grade_edit
+from PIL import Image
 
-WRONG_EDITS = [  # exercise, old, new, part of the feedback
-    ("0.1", "(odds / mean_odds)", "scores", "ranks by the score"),
-    ("0.1", "(odds / mean_odds)", "(scores - mean_scores)", "difference"),
-    ("0.1", "(odds / mean_odds)", "(scores / mean_scores)", "incorrect"),
-    ("0.1", "> thresholds", "> 0.5", "own threshold"),
-    ("0.1", "nlargest(max_count)", "nlargest(26)", "max_count"),
-    ("0.1", "nlargest", "nsmallest", "comes first"),
-    ("0.2", "scale * max", "max", "scale"),
-    ("0.2", "scale * max", "scale * min", "incorrect"),
-    ("0.2", "width, height =", "height, width =", "the width, then the height"),
-    ("0.2", "max(x - half_side, 0), max(y - half_side, 0)", "x - half_side, y - half_side", "Clamp"),
-    ("0.2", "min(x + half_side, width), min(y + half_side, height)", "x + half_side, y + half_side", "Clamp"),
-    ("0.3", "pd.DataFrame(effects)", "-pd.DataFrame(effects)", "sign"),
-    ("0.3", "pd.DataFrame(effects)", "pd.DataFrame(effects).T", "rows"),
-    ("0.3", "name != branch", "name == branch", "other two"),
-    ("0.3", "full_scores - ", "full_scores / ", "incorrect"),
+import amsa_lib as amsa
+from amsa_lib.course.context import draw_staged_scene
+from amsa_lib.course.prediction import draw_context_steps, score_views
+from amsa_lib.utils.image import read_image
+
+WRONG_EDITS = [  # exercise, old, new, the start of the feedback
+    ("0.1", "evidence[evidence > 0]", "scores[evidence > 0]", "That ranks by the score"),
+    ("0.1", "scores - mean_scores", "scores", "That ranks by the score"),
+    ("0.1", "evidence[evidence > 0]", "evidence", "Omit the categories"),
+    ("0.1", "nlargest(max_count)", "nlargest(26)", "Return at most max_count"),
+    ("0.1", "nlargest", "nsmallest", "The largest evidence comes first"),
+    ("0.1", ".index", "", "Return the names"),
+    ("0.2", "return predict_scores(image, box) -", "return -predict_scores(image, box) +", "The sign"),
+    ("0.2", "(0, 0, body_crop.width, body_crop.height)", "box", "Within the crop"),
+    ("0.2", "body_crop.width, body_crop.height", "body_crop.height, body_crop.width", "A box ends"),
+    ("0.2", "predict_scores(body_crop,", "predict_scores(image,", "The control gets the crop"),
 ]
 
 
 @pytest.mark.parametrize(("exercise", "old", "new", "hint"), WRONG_EDITS)
 def test_check_rejects_a_wrong_answer(exercise, old, new, hint):
-    feedback = grade_edit(exercise, old, new)
-    assert feedback.startswith("Not yet.") and hint in feedback
+    assert grade_edit(exercise, old, new).startswith(f"Not yet. {hint}")
+
+
+def compute_view_scores(model, image, box=None):
+    return score_views(model, image, amsa.predict(model, image, box).iloc[0])
+
+
+def test_scene_step_changes_nothing_if_the_image_is_the_body_crop(starter, astronaut):
+    crop = astronaut[0].crop(astronaut[1])
+    scores = compute_view_scores(starter, crop, (0, 0, *crop.size))
+    assert np.allclose(scores["context"], scores["body"], atol=1e-4)
+    assert not np.allclose(scores["body"], scores["face"], atol=0.01)
+
+
+def test_figure_omits_the_face_view_without_a_face(starter):
+    figure = draw_context_steps(starter, *draw_staged_scene([], is_face_visible=False))
+    assert figure.info["alt"] == "With the body; With the scene"
+
+
+def test_figure_asks_for_a_box_if_nobody_is_detected(starter):
+    with pytest.raises(amsa.AmsaError, match="Pass box="):
+        draw_context_steps(starter, Image.new("RGB", (64, 64)))
+
+
+@pytest.mark.parametrize("filename", ["COCO_val2014_000000235784.jpg", "COCO_train2014_000000023539.jpg"])
+def test_scene_raises_peace_in_the_suggested_photos(emotic, clip, filename):
+    assert filename in (NOTEBOOKS / "00_quickstart.ipynb").read_text("utf-8")
+    image = read_image(emotic.loc[emotic["filename"] == filename, "path"].iloc[0])
+    people = amsa.predict(clip, image)
+    scores = score_views(clip, image, people.loc[people.eval("(x2 - x1) * (y2 - y1)").idxmax()])
+    changes = scores["context"] - scores["body"]
+    assert changes["Peace"] > 0.04 and "Peace" in changes.abs().nlargest(2)  # so the figure shows it

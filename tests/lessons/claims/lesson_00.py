@@ -1,49 +1,42 @@
 """The claims of lesson 00. This runs in its kernel, after the last cell."""
 
-import numpy as np
+views = prediction.score_views(model, image, amsa.predict(model, image, [box]).iloc[0])
+body_changes, scene_changes = views["body"] - views["face"], views["context"] - views["body"]
 
-from amsa_lib.constants import FACE_BOX
-from amsa_lib.ops.boxes import box_iou, expand_to_squares
+# "The smile is enough for Happiness."
+assert (views["face"] - mean_scores).idxmax() == "Happiness" and views["face"]["Happiness"] > 0.8
 
-face_scores, body_scores, full_scores = map(
-    predict_scores, [["face"], ["face", "body"], ["face", "body", "context"]]
-)
+# "It jumps when the space suit appears". The control is the face crop, repeated in the body's place.
+assert body_changes.abs().idxmax() == "Esteem" and body_changes["Esteem"] > 0.2
 
-# "The smile is enough for Happiness, which is high from the start."
-assert (face_scores - mean_scores).idxmax() == "Happiness" and face_scores["Happiness"] > 0.8
+# "The shuttle and the rest of the backdrop then change almost nothing."
+assert scene_changes.abs().max() < 0.06
 
-# "From the face alone it is not far above its gray mark"
-assert 0 < face_scores["Esteem"] - mean_scores["Esteem"] < 0.15
+# "Here the suit matters": with the suit painted over, most of the gain is lost.
+painted = image.copy()
+painted.paste("gray", (0, 200, box[2], image.height))
+assert predict_scores(painted, box)["Esteem"] < views["context"]["Esteem"] - 0.5 * body_changes["Esteem"]
 
-# "It climbs when the space suit appears, and again with the shuttle [...] until it has about doubled."
-assert face_scores["Esteem"] + 0.1 < body_scores["Esteem"] < full_scores["Esteem"] - 0.1
-assert 1.8 < full_scores["Esteem"] / face_scores["Esteem"] < 2.5
+# "Engagement has one of the highest scores, and yet it is below its mean [...] not among hers."
+assert "Engagement" in scores.nlargest(6) and scores["Engagement"] < mean_scores["Engagement"]
+assert "Engagement" not in row["labels"] and (scores > mean_scores)[row["labels"]].all()
 
-# "Surprise rises too". The figure shows at least the four largest changes.
-assert {"Esteem", "Surprise"} <= set((full_scores - face_scores).abs().nlargest(4).index)
-assert full_scores["Surprise"] > face_scores["Surprise"] + 0.1
+# "That looks like a test of the scene", but "The astronaut's gain is gone"
+assert switch_effect["Esteem"] > 0.1 and abs(effects["the astronaut"]["Esteem"]) < 0.05
 
-# "That is the figure above, in reverse." The explorer uses the detector's box.
-assert len(predictions) == 1 and abs(scores["Esteem"] - full_scores["Esteem"]) < 0.05
+# "An empty landscape adds nothing either. But the heart raises Affection and the trophy raises Esteem"
+# This is the lesson's win, so it must hold for three people and backgrounds.
+for seed in range(3):
+    plain_effect, heart_effect, trophy_effect = (
+        measure_function(predict_scores, *context.draw_staged_scene(labels, seed))
+        for labels in ([], ["Affection"], ["Esteem"])
+    )
+    assert plain_effect[["Affection", "Esteem"]].abs().max() < 0.03
+    assert heart_effect["Affection"] > 0.035 and trophy_effect["Esteem"] > 0.035
+    print(seed, plain_effect[["Affection", "Esteem"]].tolist(), heart_effect["Affection"], trophy_effect["Esteem"], file=open("/tmp/a/seeds.txt","a"))
 
-# "It has one of the highest scores, and yet it is below its mean, and it is not among her labels."
-assert "Engagement" in scores.nlargest(4) and "Engagement" not in row["labels"]
-assert scores["Engagement"] < mean_scores["Engagement"]
+# "The first lies well above zero [...] The second is close to zero"
+assert gains["low"].iloc[0] > 2 and gains["difference"].iloc[1] < 2 and gains["low"].iloc[1] < 0.5
 
-# "select_labels(scores, thresholds, mean_scores, 8) returns her labels, exactly as printed above."
-odds_ratios = scores / (1 - scores) * (1 - mean_scores) / mean_scores
-assert list(odds_ratios[scores > thresholds].nlargest(8).index) == row["labels"]
-
-# "shows nearly the orange crop above"
-face_crop = expand_to_squares(np.array([[180, 62, 270, 175]]), 1.2)
-assert box_iou(face_crop, predictions[FACE_BOX].to_numpy(float)).item() > 0.8
-
-# "Happiness depends most on the face. Esteem draws on all three branches about equally."
-assert effects.loc["Happiness"].idxmax() == "face"
-assert effects.loc["Esteem"].min() > 0.6 * effects.loc["Esteem"].max()
-
-# "The first one excludes zero [...] The second includes zero"
-assert ablation["high"]["face"] < 0 and ablation["low"]["face + body"] < 0 < ablation["high"]["face + body"]
-
-# "clearly better than random scores, and much nearer to them than to 100"
-assert 5 < values["face + body + context"] - values["random scores"] < 20
+# "clearly better than that of random scores, and much nearer to them than to 100"
+assert 5 < overall["map"] - overall["random_map"] < 20
