@@ -37,14 +37,15 @@ def score_views(model: EmotionModel, image: Image.Image, row: pd.Series) -> pd.D
 def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike | None = None) -> Image.Image:
     """Draw `score_views` for the person in `box`, or else for the largest detected person.
 
-    The categories are the one furthest above its mean score in the first view, and those that change most.
+    The categories are the first view's highest that exceeds its mean score, and those that change most.
     """
     image = read_image(image)
     if (people := predict(model, image, box)).empty:
         raise AmsaError("No person was detected in the image. Pass box=(x1, y1, x2, y2).")
     row = people.loc[((people["x2"] - people["x1"]) * (people["y2"] - people["y1"])).idxmax()]
     scores, means = score_views(model, image, row), pd.Series(model.record.mean_scores)
-    changes, names = scores.diff(axis=1), [(scores.iloc[:, 0] - means).idxmax()]
+    changes, first_scores = scores.diff(axis=1), scores.iloc[:, 0]
+    names = first_scores[first_scores.gt(means)].nlargest(1).index.tolist()
     for view in scores.columns[1:]:
         names += changes[view].drop(names).abs().nlargest(2).index.tolist()
 
@@ -66,9 +67,7 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
             weight = "bold" if abs(change) > 0.15 else "normal"
             score_axes.text(max(score, means[name]) + 0.03, y, text, va="center", size=10, weight=weight)
         score_axes.set(xlim=(0, 1.5), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
-    figure.supxlabel(
-        "Scores from only the pixels in the frame (and their change). Gray: the mean score.", size=11
-    )
+    figure.supxlabel("Scores from only the framed pixels (and their change). Gray: the mean score.", size=11)
     return render_figure(figure)
 
 

@@ -1,10 +1,11 @@
 """The claims of lesson 00. This runs in its kernel, after the last cell."""
 
-views = prediction.score_views(model, image, amsa.predict(model, image, [box]).iloc[0])
+views = prediction.score_views(model, image, row)
 body_changes, scene_changes = views["body"] - views["face"], views["context"] - views["body"]
 
 # "The smile is enough for Happiness."
-assert (views["face"] - mean_scores).idxmax() == "Happiness" and views["face"]["Happiness"] > 0.8
+assert views["face"][views["face"].gt(mean_scores)].idxmax() == "Happiness"
+assert views["face"]["Happiness"] > 0.8
 
 # "It jumps when the space suit appears". The control is the face crop, repeated in the body's place.
 assert body_changes.abs().idxmax() == "Esteem" and body_changes["Esteem"] > 0.2
