@@ -36,8 +36,11 @@ for seed in range(3):
     assert heart_effect["Affection"] > 0.035 and trophy_effect["Esteem"] > 0.035
     print(seed, plain_effect[["Affection", "Esteem"]].tolist(), heart_effect["Affection"], trophy_effect["Esteem"], file=open("/tmp/a/seeds.txt","a"))
 
-# "The first lies well above zero [...] The second is close to zero"
-assert gains["low"].iloc[0] > 2 and gains["difference"].iloc[1] < 2 and gains["low"].iloc[1] < 0.5
+# "The first lies well above zero [...] The second includes zero"
+assert with_context["low"] > 2 and with_scene["low"] < 0 < with_scene["high"]
+
+# "Most of that gain is inside the body box."
+assert with_scene["difference"] < with_context["difference"] / 2
 
 # "clearly better than that of random scores, and much nearer to them than to 100"
-assert 5 < overall["map"] - overall["random_map"] < 20
+assert 5 < values["face + body + scene"] - values["random scores"] < 20
