@@ -13,10 +13,14 @@ assert body_changes.abs().idxmax() == "Esteem" and body_changes["Esteem"] > 0.2
 # "The shuttle and the rest of the backdrop then change almost nothing."
 assert scene_changes.abs().max() < 0.06
 
-# "Here the suit matters": with the suit painted over, most of the gain is lost.
-painted = image.copy()
-painted.paste("gray", (0, 200, box[2], image.height))
-assert predict_scores(painted, box)["Esteem"] < views["context"]["Esteem"] - 0.5 * body_changes["Esteem"]
+# "Here the suit matters, and the backdrop does not": paint over the backdrop, and then over the suit too.
+painted, painted_scores = image.copy(), [views["body"]["Esteem"]]
+for regions in [[(0, 0, 140, 225), (310, 0, 512, 225)], [(0, 200, 364, 512)]]:
+    for region in regions:
+        painted.paste("gray", region)
+    crop = painted.crop(box)
+    painted_scores.append(predict_scores(crop, (0, 0, *crop.size))["Esteem"])
+assert abs(painted_scores[0] - painted_scores[1]) < 0.08 and painted_scores[1] - painted_scores[2] > 0.12
 
 # "Engagement has one of the highest scores, and yet it is below its mean [...] not among hers."
 assert "Engagement" in scores.nlargest(6) and scores["Engagement"] < mean_scores["Engagement"]
@@ -34,7 +38,6 @@ for seed in range(3):
     )
     assert plain_effect[["Affection", "Esteem"]].abs().max() < 0.03
     assert heart_effect["Affection"] > 0.035 and trophy_effect["Esteem"] > 0.035
-    print(seed, plain_effect[["Affection", "Esteem"]].tolist(), heart_effect["Affection"], trophy_effect["Esteem"], file=open("/tmp/a/seeds.txt","a"))
 
 # "The first lies well above zero [...] The second includes zero"
 assert with_context["low"] > 2 and with_scene["low"] < 0 < with_scene["high"]
