@@ -1,60 +1,27 @@
 """Lesson 02: its plots, widgets, solutions and checks."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
-from amsa_lib.course.checks import Answer, IncorrectAnswerError, assert_result
-from amsa_lib.course.widgets import Explorer, create_dropdown, create_slider
-from amsa_lib.detection.faces import MAX_SEARCH_SIZE
-from amsa_lib.detection.mtcnn import (
-    SCORE_THRESHOLDS,
-    WINDOW_SIZE,
-    Detections,
-    Level,
-    pack_levels,
-    run_cascade,
-)
-from amsa_lib.ops.boxes import (
-    apply_offsets,
-    box_area,
-    box_intersection,
-    box_iom,
-    box_iou,
-    cells_to_boxes,
-    nms,
-    validate_boxes,
-)
-from amsa_lib.utils.image import limit_size, read_image
-from amsa_lib.visualization.drawing import (
-    OVERLAY_ALPHA,
-    add_title,
-    draw_boxes,
-    make_grid,
-    overlay_heat_map,
-    resize_to_fit,
-)
+from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
+from amsa_lib.course.widgets import Explorer, create_slider
+from amsa_lib.detection.mtcnn import WINDOW_SIZE, Detections, Level, pack_levels
+from amsa_lib.ops.boxes import box_area, box_intersection, box_iom, box_iou, nms
+from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, overlay_heat_map, resize_to_fit
 from amsa_lib.visualization.style import BODY_COLOR, ERROR_COLOR, FACE_COLOR, SECONDARY_COLOR
 
 MAX_IOU_SECONDS = 0.1  # of CPU time, for 500 x 500 pairs. A loop over the pairs takes several times longer
-
-
-def upscale_image(image: Image.Image, factor: int) -> Image.Image:
-    return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 
 
 def draw_pyramid(levels: list[Level], zoom: int = 3) -> Image.Image:
     """Draw the levels at `zoom` times their size, each with P-Net's window in its corner."""
     canvas, starts = pack_levels(levels)
     windows = [zoom * np.array([start, 0, start + WINDOW_SIZE, WINDOW_SIZE]) for start in starts]
-    image = draw_boxes(upscale_image(Image.fromarray(canvas), zoom), windows, FACE_COLOR, width=2)
-    return add_title(
-        image, f"The pyramid's {len(levels)} levels and the window, {zoom} times their real size"
-    )
+    image = ImageOps.scale(Image.fromarray(canvas), zoom, Image.Resampling.NEAREST)
+    title = f"The pyramid's {len(levels)} levels and the window, {zoom} times their real size"
+    return add_title(draw_boxes(image, windows, FACE_COLOR, width=2), title)
 
 
 def draw_score_maps(levels: list[Level], score_maps: list[np.ndarray]) -> Image.Image:
@@ -69,30 +36,16 @@ def draw_score_maps(levels: list[Level], score_maps: list[np.ndarray]) -> Image.
     return make_grid(panels, captions, column_count=min(len(levels), 7))
 
 
-def draw_cell_mapping(
-    crop: Image.Image, level: Level, scores: np.ndarray, cell: np.ndarray, window: np.ndarray, box: np.ndarray
-) -> Image.Image:
-    """Draw the mapping from a score-map cell to a box.
-
-    Args:
-        crop: The body crop.
-        level: A level of its pyramid.
-        scores: That level's score map.
-        cell: A column and a row of `scores`.
-        window: The cell's window in `crop` (eq. 4).
-        box: The window after box regression (eq. 5).
-    """
+def draw_cell_mapping(crop: Image.Image, level: Level, window: np.ndarray, box: np.ndarray) -> Image.Image:
+    """Draw a cell's `window` (eq. 4) on its `level`, and on `crop` with the regressed `box` (eq. 5)."""
     zoom = 380 // level.image.height
-    score_image = overlay_heat_map(Image.new("RGB", scores.shape[::-1]), scores)
-    score_image = score_image.point(lambda value: value / OVERLAY_ALPHA)
+    level_image = ImageOps.scale(level.image, zoom, Image.Resampling.NEAREST)
     image, scale = resize_to_fit(crop, 380, 380)
     panels = [
-        draw_boxes(upscale_image(score_image, 2 * zoom), 2 * zoom * np.hstack([cell, cell + 1]), BODY_COLOR),
-        draw_boxes(upscale_image(level.image, zoom), zoom * level.scale * window, BODY_COLOR),
+        draw_boxes(level_image, zoom * level.scale * window, BODY_COLOR),
         draw_boxes(draw_boxes(image, scale * window, BODY_COLOR), scale * box, FACE_COLOR),
     ]
-    captions = ["a cell of the score map", "its window on the level", "blue: eq. 4, orange: eq. 5"]
-    return make_grid(panels, captions)
+    return make_grid(panels, ["the best cell's window on its level", "blue: eq. 4, orange: eq. 5"])
 
 
 def draw_candidates(crop: Image.Image, candidates: Detections, size: int = 400) -> Image.Image:
@@ -153,11 +106,8 @@ def explore_nms(crop: Image.Image, boxes: np.ndarray, scores: np.ndarray) -> Exp
         image = draw_boxes(image, scale * boxes[is_suppressed], ERROR_COLOR, width=1)
         labels = [f"{score:.2f}" for score in scores[keep[-1:]]]  # the latest only, so that none overlap
         image = draw_boxes(image, scale * boxes[keep[::-1]], FACE_COLOR, labels)
-        return add_title(
-            image,
-            f"{len(keep)} kept (orange), {is_suppressed.sum()} just suppressed (red), "
-            f"{(~is_processed).sum()} remaining",
-        )
+        title = f"{len(keep)} kept (orange), {is_suppressed.sum()} just suppressed (red)"
+        return add_title(image, f"{title}, {(~is_processed).sum()} remaining")
 
     return Explorer(
         render,
@@ -166,28 +116,21 @@ def explore_nms(crop: Image.Image, boxes: np.ndarray, scores: np.ndarray) -> Exp
     )
 
 
-def explore_cascade(samples: Mapping[str, tuple[Image.Image, Sequence[float]]]) -> Explorer:
-    """Show each MTCNN stage's candidates. `samples` has an image and a body box for each name."""
+def decode_score_map(scores: np.ndarray, offsets: np.ndarray, scale: float, threshold: float) -> tuple:
+    rows, columns = np.nonzero(scores >= threshold)
+    x, y = 2 * columns, 2 * rows
+    windows = np.stack([x, y, x + 12, y + 12], axis=1) / scale  # eq. 4
+    boxes = windows + 12 / scale * offsets[:, rows, columns].T  # eq. 5: w = h = 12 / scale
+    return boxes, scores[rows, columns]
 
-    @lru_cache(maxsize=16)
-    def detect_faces(name: str) -> tuple[Image.Image, dict[str, list[Detections]]]:
-        image = read_image(samples[name][0])
-        [box] = validate_boxes(samples[name][1], image.size)
-        crop = limit_size(image.crop(box.tolist()), MAX_SEARCH_SIZE)
-        return crop, run_cascade([crop])
 
-    def render(name: str, stage: str) -> Image.Image:
-        """The boxes that one stage of MTCNN leaves in a body crop."""
-        crop, stages = detect_faces(name)
-        [candidates] = stages[stage]
-        title = f"Boxes left after {stage}: {len(candidates.boxes)}"
-        return add_title(draw_candidates(crop, candidates, 480), title)
-
-    return Explorer(
-        render,
-        name=create_dropdown("image", list(samples)),
-        stage=create_dropdown("after", list(SCORE_THRESHOLDS)),
-    )
+def compute_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    top_left = np.maximum(a[:, None, :2], b[:, :2])  # (N, M, 2)
+    bottom_right = np.minimum(a[:, None, 2:], b[:, 2:])
+    intersection = (bottom_right - top_left).clip(min=0).prod(axis=2)  # 0 for disjoint boxes
+    area_a = (a[:, 2:] - a[:, :2]).prod(axis=1)
+    area_b = (b[:, 2:] - b[:, :2]).prod(axis=1)
+    return intersection / (area_a[:, None] + area_b - intersection)
 
 
 def generate_boxes(count: int, seed: int = 0) -> np.ndarray:
@@ -196,16 +139,7 @@ def generate_boxes(count: int, seed: int = 0) -> np.ndarray:
     return np.hstack([corners, corners + rng.uniform(10, 50, (count, 2))])
 
 
-def decode_score_map(
-    scores: np.ndarray, offsets: np.ndarray, scale: float, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the regressed boxes (N, 4) and scores (N,) of the cells that reach `threshold`, row by row."""
-    is_selected = scores >= threshold
-    windows = cells_to_boxes(np.argwhere(is_selected)[:, ::-1], scale)
-    return apply_offsets(windows, offsets[:, is_selected].T), scores[is_selected]
-
-
-def check_decoding(answer: Callable[..., Any]) -> None:
+def check_decoding(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     for scale, threshold in [(0.3, 0.6), (0.5, 0.8), (0.2, 1.0)]:
         scores, offsets = rng.random((5, 7)), rng.normal(0, 0.2, (4, 5, 7))
@@ -220,27 +154,25 @@ def check_decoding(answer: Callable[..., Any]) -> None:
             f"the boxes of {case}",
             (windows, "Those are the windows. Apply the offsets too."),
             (expected - windows + windows[:, [1, 0, 3, 2]], "x comes from the column, and y from the row."),
-            (
-                windows + (expected - windows) * scale,
-                "Multiply the offsets by the window's side in the crop.",
-            ),
+            (windows + (expected - windows) * scale, "Scale the offsets by the window's side in the crop."),
         )
     _, selected_scores = answer(scores, offsets, scale, scores.max())
     assert_result(selected_scores, [scores.max()], "a score equal to threshold", ([], "Compare with >=."))
 
 
-def check_iou(answer: Callable[..., Any]) -> None:
+def check_iou(answer: Answer) -> None:
+    a, b = np.array([[0.0, 0, 4, 4]]), np.array([[8.0, 8, 12, 12], [8, 0, 12, 4]])
+    if np.any(answer(a, b)):
+        raise IncorrectAnswerError("Disjoint boxes have an IoU of 0. Clamp each side of the intersection.")
     for row_count, column_count in [(12, 7), (1, 4), (0, 3)]:
         a, b = generate_boxes(row_count), generate_boxes(column_count, seed=1)
-        actual, expected = answer(a.copy(), b.copy()), box_iou(a, b)
-        if np.shape(actual) == expected.shape and np.asarray(actual)[expected == 0].any():
-            raise IncorrectAnswerError(
-                "Disjoint boxes have an IoU of 0. Clamp each side of the intersection."
-            )
+        actual, expected = answer(a.copy(), b.copy()), compute_iou(a, b)
+        padding = np.array([0, 0, 1, 1])
         assert_result(
             actual,
             expected,
             f"{row_count} and {column_count} random boxes",
+            (compute_iou(a + padding, b + padding), "A width is x2 - x1, without + 1."),
             (expected.T, "The rows belong to a, and the columns to b."),
             (expected / (1 + expected), "The sum of the two areas counts the intersection twice."),
             (box_iom(a, b), "Divide by the union, not by the smaller area."),
@@ -269,11 +201,16 @@ def check_nms(answer: Answer) -> None:
         if not (np.array_equal(arguments[0], boxes) and np.array_equal(arguments[1], scores)):
             raise IncorrectAnswerError("Do not modify boxes or scores: the cascade uses them afterwards.")
     halves = np.array([[0.0, 0, 4, 4], [0, 0, 4, 2]])
-    assert_result(answer(halves, scores[order[:2]], 0.5, overlap=box_iou), [0], "an IoU equal to threshold")
+    keep = answer(halves, scores[order[:2]], 0.5, overlap=box_iou)
+    assert_result(keep, [0], "an IoU of 0.5", ([0, 1], "Suppress a box whose overlap equals threshold too."))
     keep = answer(boxes[:0], scores[:0], 0.5, overlap=box_iou)
     assert_result(keep, [], "no boxes")
     if not (isinstance(keep, list) or (isinstance(keep, np.ndarray) and keep.dtype.kind == "i")):
         raise IncorrectAnswerError("Return a list, or an array with dtype=int, even for no boxes.")
 
 
-CHECKS = [check_decoding, check_iou, check_nms]
+EXERCISES = [
+    Exercise(decode_score_map, check_decoding),
+    Exercise(compute_iou, check_iou),
+    Exercise(nms, check_nms),
+]

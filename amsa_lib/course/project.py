@@ -1,124 +1,104 @@
-"""Lesson 08: its solutions and checks."""
+"""Lesson 08: its stand-in dataset, solutions and checks."""
 
-from collections.abc import Sequence
-from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
-from timm.loss import AsymmetricLossMultiLabel
-from torch import Tensor, nn
+from torch import nn
 
-from amsa_lib.constants import SPLITS
-from amsa_lib.course.checks import Answer, IncorrectAnswerError, assert_result, is_close
-from amsa_lib.models.heads import Features
-
-
-def split_by_group(groups: pd.Series, seed: int) -> pd.Series:
-    """Return each row's split. Whole groups are assigned at random, 60 / 20 / 20."""
-    names = np.random.default_rng(seed).permutation(sorted(groups.unique()))
-    parts = np.split(names, [round(0.6 * len(names)), round(0.8 * len(names))])
-    return groups.map({name: split for split, part in zip(SPLITS, parts, strict=True) for name in part})
+from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result, is_close
+from amsa_lib.course.context import draw_staged_scene
+from amsa_lib.utils.device import select_device
 
 
-def asymmetric_loss(
-    logits: Tensor, labels: Tensor, gamma_positive: float = 1, gamma_negative: float = 4, margin: float = 0.05
-) -> Tensor:
-    """timm's asymmetric loss for each logit, without reduction."""
-    loss = AsymmetricLossMultiLabel(gamma_negative, gamma_positive, margin)  # timm 1.0 always reduces
-    return torch.vmap(loss)(logits.reshape(-1, 1, 1), labels.reshape(-1, 1, 1)).view_as(logits)
+def write_stand_in(directory: Path = Path("runs/stand_in"), seed: int = 0) -> Path:
+    """Draw 360 scenes in `directory`, and return their CSV. Two labels are the XOR of a pose and a storm."""
+    directory.mkdir(parents=True, exist_ok=True)
+    rng, rows = np.random.default_rng(seed), []
+    for index, split in enumerate(["train"] * 220 + ["val"] * 60 + ["test"] * 80):
+        smile, arms, book, storm = is_drawn = rng.random(4) < 0.5
+        cues = np.array(["Happiness", "Excitement", "Engagement", "Fear"])[is_drawn].tolist()
+        image, box = draw_staged_scene(cues, int(rng.integers(2**31)))
+        image.save(directory / f"{index}.jpg")
+        labels = {"cheerful": smile, "uneasy": storm, "contrary": arms == storm, "restless": book != storm}
+        rows.append([split, f"{index}.jpg", *box, ";".join(name for name in labels if labels[name])])
+    table = pd.DataFrame(rows, columns=["split", "filename", "x1", "y1", "x2", "y2", "labels"])
+    table.to_csv(directory / "labels.csv", index=False)
+    return directory / "labels.csv"
 
 
-class GatedHead(nn.Module):
-    """A fusion head that computes each person's branch weights from their features."""
+def find_worst_errors(scores: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    errors = np.abs(labels - scores)
+    return np.argsort(-errors)[:count]
 
-    def __init__(self, feature_sizes: dict[str, int], output_size: int, width: int = 256) -> None:
+
+class ProductHead(nn.Module):
+    def __init__(self, feature_sizes: dict[str, int], output_size: int, dropout: float = 0.7) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(0.7)
-        self.projections = nn.ModuleDict({name: nn.Linear(n, width) for name, n in feature_sizes.items()})
-        self.gate = nn.Linear(width, 1)
-        self.output = nn.Linear(width, output_size)
+        self.dropout = nn.Dropout(dropout)
+        self.projections = nn.ModuleDict({name: nn.Linear(size, 128) for name, size in feature_sizes.items()})
+        self.output = nn.Linear(256, output_size)
 
-    def forward(self, features: Features, has_face: Tensor) -> Tensor:
-        projected = torch.stack([self.projections[n](self.dropout(x)).relu() for n, x in features.items()], 1)
-        is_missing = torch.stack([~has_face & (name == "face") for name in features], dim=1)
-        weights = self.gate(projected).masked_fill(is_missing[..., None], -1e4).softmax(dim=1)
-        return self.output((weights * projected).sum(dim=1))
-
-
-def compute_seed_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
-    """Return the mean of `second` minus `first`, and the limits of its paired 95% confidence interval."""
-    low, high = stats.ttest_rel(second, first).confidence_interval()
-    return (low + high) / 2, low, high
+    def forward(self, features: dict[str, torch.Tensor], has_face: torch.Tensor) -> torch.Tensor:
+        projected = {name: self.projections[name](self.dropout(x)) for name, x in features.items()}
+        scene = projected.pop("context")  # (N, 128)
+        person = sum(projected.values())
+        return self.output(torch.cat([person + scene, person * scene], dim=1))
 
 
-def check_split_by_group(answer: Answer) -> None:
+def compute_seed_interval(first: list[float], second: list[float]) -> tuple[float, float, float]:
+    differences = np.subtract(second, first)
+    standard_error = differences.std(ddof=1) / np.sqrt(len(differences))
+    margin = stats.t.ppf(0.975, len(differences) - 1) * standard_error
+    mean = differences.mean()
+    return mean, mean - margin, mean + margin
+
+
+def check_worst_errors(answer: Answer) -> None:
     rng = np.random.default_rng(0)
-    names = rng.permutation(np.repeat([f"subject_{i}" for i in range(40)], rng.integers(1, 9, 40)))
-    groups = pd.Series(names, rng.permutation(len(names)) + 100)
-    result, repeated, reseeded = (answer(groups.copy(), seed) for seed in (0, 0, 1))
-    if not isinstance(result, pd.Series) or not result.index.equals(groups.index):
-        raise IncorrectAnswerError("Return a Series with the same index as `groups`.")
-    if set(result) != set(SPLITS):
-        raise IncorrectAnswerError(f"The values must be {list(SPLITS)}, got {result.unique().tolist()}.")
-    if result.groupby(groups).nunique().max() > 1:
-        raise IncorrectAnswerError("A group is in two splits. Shuffle the distinct groups, not the rows.")
-    counts, expected = (
-        groups.groupby(x).nunique()[list(SPLITS)] for x in (result, split_by_group(groups, 0))
-    )
-    assert_result(counts, expected, "the number of groups in train, val and test, out of 40")
-    if not result.equals(repeated) or result.equals(reseeded):
-        raise IncorrectAnswerError("The split must depend on `seed`, and repeat when `seed` does.")
-
-
-def check_asymmetric_loss(answer: Answer) -> None:
-    torch.manual_seed(0)
-    logits, labels = 2 * torch.randn(16, 5), (torch.rand(16, 5) < 0.4).float()
-    for arguments in [(), (2, 3, 0.2), (0, 0, 0)]:
-        positive, negative, margin = arguments or (1, 4, 0.05)
-        expected = asymmetric_loss(logits, labels, *arguments)
+    for count in (8, 5, 40):
+        scores, labels = rng.random(30), rng.random(30) < 0.5
         assert_result(
-            answer(logits.clone(), labels.clone(), *arguments),
-            expected,
-            f"random logits, gamma_positive={positive}, gamma_negative={negative} and {margin=}",
-            (-expected, "A loss is positive: check the sign."),
-            (expected.mean(), "Return one loss for each logit."),
-            (expected.sum(), "Return one loss for each logit."),
-            (asymmetric_loss(logits, labels, positive, negative, 0), "Shift a negative's p by the margin."),
-            (asymmetric_loss(logits, labels, negative, positive, margin), "The two gammas are swapped."),
+            answer(scores.copy(), labels.copy(), count),
+            find_worst_errors(scores, labels, count),
+            f"30 random scores and {count=}",
+            (find_worst_errors(scores, ~labels, count), "Start from the largest error: argsort ascends."),
+            (find_worst_errors(scores, labels, count)[::-1], "Order the indices by decreasing error."),
+            *(
+                (np.argsort(x)[:count], "Take the absolute value.")
+                for x in (labels - scores, scores - labels)
+            ),
         )
-    extremes = torch.tensor([[-200.0, 200], [-200, 200]], requires_grad=True)
-    loss = answer(extremes, torch.tensor([[1.0, 1], [0, 0]]))
-    if not isinstance(loss, Tensor) or not loss.requires_grad:
-        raise IncorrectAnswerError("The loss has no gradient. Use only PyTorch operations on `logits`.")
-    if not (loss.isfinite().all() and torch.autograd.grad(loss.sum(), extremes)[0].isfinite().all()):
-        raise IncorrectAnswerError("Logits of -200 and 200 give NaN or infinity. Avoid the logarithm of 0.")
 
 
-def check_gated_head(answer: Answer) -> None:
+def check_product_head(answer: Answer) -> None:
     torch.manual_seed(0)
-    all_sizes = [{"face": 7, "body": 5, "context": 6}, {"body": 5, "context": 6}]
-    for sizes, has_face in product(all_sizes, [torch.ones(4, dtype=torch.bool), torch.arange(4) < 2]):
-        head, reference = answer(sizes, 9, 8), GatedHead(sizes, 9, 8).eval()
-        if not isinstance(head, nn.Module) or head.state_dict().keys() != reference.state_dict().keys():
-            raise IncorrectAnswerError(
-                "The layers must be `projections` (a ModuleDict), `gate` and `output`."
-            )
+    device, inputs = select_device(), {}  # each layer's latest input
+    for sizes, dropout in [({"face": 7, "body": 5, "context": 6}, 0.7), ({"body": 5, "context": 6}, 0.3)]:
+        head, reference = answer(sizes, 9, dropout).to(device), ProductHead(sizes, 9).to(device).eval()
+        if head.state_dict().keys() != reference.state_dict().keys():
+            raise IncorrectAnswerError("The layers must be `projections` (a ModuleDict) and `output`.")
         head.load_state_dict(reference.state_dict())
-        features = {name: 3 * torch.randn(4, size) for name, size in sizes.items()}
-        if any(module.p != 0.7 for module in head.modules() if isinstance(module, nn.Dropout)):
-            raise IncorrectAnswerError("The dropout probability `p` must be 0.7.")
-        if not is_close(head.eval()(dict(features), has_face), head(dict(features), has_face)):
-            raise IncorrectAnswerError("Two calls in evaluation mode differ. Use an `nn.Dropout` layer.")
-        assert_result(
-            head.eval()(dict(features), has_face),
-            reference(features, has_face),
-            f"the branches {list(sizes)} and has_face={has_face.tolist()}",
-            (reference(features, torch.ones_like(has_face)), "A missing face must get a weight of 0."),
-        )
-        if torch.equal(head.train()(dict(features), has_face), head(dict(features), has_face)):
-            raise IncorrectAnswerError("Two calls in training mode are equal. Apply dropout to the features.")
+        for name, layer in [*head.projections.items(), ("output", head.output)]:
+            layer.register_forward_pre_hook(lambda _, args, name=name: inputs.update({name: args[0]}))
+        features = {name: torch.randn(200, size).to(device) for name, size in sizes.items()}
+        has_face = torch.ones(200, dtype=torch.bool, device=device)
+        outputs = head.train()(dict(features), has_face)
+        if any(
+            name not in inputs or abs((inputs[name] == 0).float().mean() - dropout) > 0.1 for name in sizes
+        ):
+            raise IncorrectAnswerError("Step 1: apply `dropout` to each branch, before its projection.")
+        *parts, scene = (reference.projections[name](inputs[name]) for name in sizes)
+        if not is_close(inputs["output"][:, :128], sum(parts) + scene):
+            raise IncorrectAnswerError("Steps 2 and 3: the first half is the plain sum of all projections.")
+        if not is_close(inputs["output"][:, 128:], sum(parts) * scene):
+            raise IncorrectAnswerError("Step 3: the second half is the person times the scene.")
+        if not is_close(outputs, reference.output(inputs["output"])):
+            raise IncorrectAnswerError("Step 4: return the result of `output` as it is.")
+        if not is_close(head.eval()(dict(features), has_face), reference(features, has_face)):
+            raise IncorrectAnswerError("Step 1: dropout must stop in evaluation mode. Use `nn.Dropout`.")
 
 
 def check_seed_interval(answer: Answer) -> None:
@@ -139,4 +119,8 @@ def check_seed_interval(answer: Answer) -> None:
         )
 
 
-CHECKS = [check_split_by_group, check_asymmetric_loss, check_gated_head, check_seed_interval]
+EXERCISES = [
+    Exercise(find_worst_errors, check_worst_errors),
+    Exercise(ProductHead, check_product_head),
+    Exercise(compute_seed_interval, check_seed_interval),
+]
