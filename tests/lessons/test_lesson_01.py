@@ -3,8 +3,10 @@
 import pytest
 from lesson_utils import NOTEBOOKS, grade_edit
 from PIL import Image
+from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 from amsa_lib import CATEGORIES
+from amsa_lib.course import dataset
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("1.1", ".iloc[", ".loc[", "iloc"),
@@ -16,17 +18,17 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("1.2", " / weights.sum()", "", "their sum"),
     ("1.2", ".amax(", ".sum(", "rarest"),
     ("1.2", "weights.clamp(min=1)", "weights", "no label"),
-    ("1.2", "rates.clamp(min=1e-9)", "rates", "no positive"),
+    ("1.2", ".clamp(min=1e-9)", "", "no positive"),
     ("1.3", "-(positive_terms", "(positive_terms", "negative"),
     ("1.3", ".mean()", ".sum()", "mean"),
     ("1.3", "(1 - rates) / rates", "rates / (1 - rates)", "inverted"),
     ("1.3", "(1 - rates) / rates", "1 / rates", "numerator"),
     ("1.3", ".mean()", ".mean().item()", "gradient"),
     ("1.3", "F.logsigmoid(-logits)", "(1 - logits.sigmoid()).log()", "large logits"),
-    ("1.4", "hashlib.sha256(Path(path).read_bytes()).hexdigest()", "path", "contents"),
-    ("1.4", '"val", "test"', '"val"', "Test rows"),
-    ("1.4", "is_leaked.to_numpy()", "hashes.duplicated()", "within one split"),
-    ("1.4", "hashes[in_split]", 'hashes[in_split & (split == "train")]', "incorrect"),
+]
+CPU_EDITS = [  # correct only on a CPU
+    ("1.2", "weights.clamp(min=1)", "weights.maximum(torch.ones(len(labels)))"),
+    ("1.3", "(1 - labels)", "(torch.ones(labels.shape) - labels)"),
 ]
 
 
@@ -40,6 +42,15 @@ def test_check_rejects_a_wrong_answer(exercise, old, new, hint):
 def test_dataset_check_accepts_any_interpolation(interpolation):
     argument = f"(self.size, self.size), {Image.Resampling[interpolation].value}"
     assert grade_edit("1.1", "(self.size, self.size)", argument) == "Correct."
+
+
+@pytest.mark.parametrize(("exercise", "old", "new"), CPU_EDITS)
+def test_check_runs_on_the_selected_device(exercise, old, new, monkeypatch):
+    assert grade_edit(exercise, old, new) == "Correct."
+    monkeypatch.setattr(dataset, "select_device", lambda: FAKE_DEVICE)
+    with FakeGPU():
+        assert grade_edit(exercise, old, old) == "Correct."
+        assert grade_edit(exercise, old, new).startswith("Not yet. A tensor is on the wrong device.")
 
 
 def test_lesson_defines_every_category():

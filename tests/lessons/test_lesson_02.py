@@ -19,13 +19,14 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("2.2", ".clip(min=0)", "", "Disjoint"),
     ("2.2", " - intersection)", ")", "twice"),
     ("2.2", "area_a[:, None] + area_b - intersection", "np.minimum(area_a[:, None], area_b)", "union"),
-    ("2.2", "area_a[:, None]", "area_a", "ValueError"),
+    ("2.2", "area_a[:, None]", "area_a", "Your line `return intersection"),
     ("2.3", "-scores", "scores", "highest score"),
     ("2.3", "np.array(keep, dtype=int)", "np.sort(keep)", "decreasing score"),
-    ("2.3", "overlaps < threshold", "overlaps <= threshold", "equal to threshold"),
-    ("2.3", "overlap(boxes", "box_ops.box_iou(boxes", "overlap argument"),
-    ("2.3", "keep.append(best)", "keep.append(best); scores[best] = 0", "Do not modify"),
-    ("2.3", ", dtype=int", "", "dtype=int"),
+    ("2.3", ">= threshold", "> threshold", "overlap equals threshold"),
+    ("2.3", "overlap(boxes", "box_iou(boxes", "overlap argument"),
+    ("2.3", "is_suppressed |=", "pass\n        is_suppressed |=", "must not suppress others"),
+    ("2.3", "keep.append(index)", "keep.append(index); scores[index] = 0", "Do not modify"),
+    ("2.3", "keep, dtype=int", "keep", "dtype=int"),
     ("2.3", "np.array(keep, dtype=int)", "tuple(keep)", "Return a list"),
 ]
 
@@ -36,10 +37,16 @@ def test_check_rejects_a_wrong_answer(exercise, old, new, hint):
     assert feedback.startswith("Not yet.") and hint in feedback
 
 
+def test_iou_check_names_the_inclusive_pixel_convention():
+    code = read_exercise("2.2").solution.replace("top_left).clip", "top_left + 1).clip")
+    feedback = grade_code("2.2", code.replace(":2]).prod", ":2] + 1).prod"))
+    assert feedback.startswith("Not yet. A width is x2 - x1, without + 1.")
+
+
 def test_iou_check_rejects_a_loop_over_pairs():
     code = """
-def box_iou(a, b):
-    values = [box_ops.box_iou(first[None], second[None]) for first in a for second in b]
+def compute_iou(a, b):
+    values = [box_iou(first[None], second[None]) for first in a for second in b]
     return np.reshape(values, (len(a), len(b)))
 """
     assert "broadcasting" in grade_code("2.2", code)
@@ -47,9 +54,10 @@ def box_iou(a, b):
 
 @pytest.mark.parametrize("result", ["np.array(keep, dtype=int)", "keep"])
 def test_cascade_runs_on_the_solutions(result):
-    code = read_exercise("2.2").solution + read_exercise("2.3").solution
-    exec(code.replace("np.array(keep, dtype=int)", result), namespace := {"np": np})
-    nms = partial(namespace["nms"], overlap=namespace["box_iou"])
+    iou_exercise, nms_exercise = read_exercise("2.2"), read_exercise("2.3")
+    code = "\n".join([nms_exercise.imports, iou_exercise.solution, nms_exercise.solution])
+    exec(code.replace("np.array(keep, dtype=int)", result), namespace := {})
+    nms = partial(namespace["nms"], overlap=namespace["compute_iou"])
     crops = [image.crop(box) for image, box in load_sample_images().values()]
     crops.append(Image.new("RGB", (60, 90)))  # no proposals
     for actual, expected in zip(

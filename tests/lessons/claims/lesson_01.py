@@ -1,6 +1,6 @@
 """The claims of lesson 01. This runs in its kernel, after the last cell."""
 
-# "Both are unpleasant, so which dimension separates them most?"
+# "Both are unpleasant, so what separates them?"
 category_vad = statistics.mean_vad
 assert category_vad["valence"][["Sadness", "Anger"]].max() < 5
 assert (category_vad.loc["Anger"] - category_vad.loc["Sadness"]).abs().idxmax() == "arousal"
@@ -9,49 +9,43 @@ assert (category_vad.loc["Anger"] - category_vad.loc["Sadness"]).abs().idxmax() 
 assert (category_vad.loc["Anger"] - category_vad.loc["Fear"]).abs().max() < 0.7
 
 # "The loader added the batch dimension."
-assert batch["body"].shape == batch["context"].shape == (8, 3, 96, 96) and batch["labels"].shape == (8, 26)
+assert batch["body"].shape == batch["context"].shape == (8, 3, 64, 64) and batch["labels"].shape == (8, 26)
 
 # "A few categories take most of the labels, and a long tail [...] holds Fear, Pain and Anger"
 assert counts.nlargest(5).sum() > counts.sum() / 2
 assert statistics.rates[["Fear", "Pain", "Anger"]].max() < 0.03
 
-# "They crowd around their means"
-rating_counts = statistics.vad.loc["everyone"]
-assert (rating_counts[[4, 5, 6, 7, 8]].sum(axis=1) > 0.7 * rating_counts.sum(axis=1)).all()
-
 # "A model is right in more than eight answers out of ten."
 assert accuracy.mean() > 0.8
 
-# "The plain model is more accurate than either baseline, yet it misses most positives of the rare categories"
-recall, precision = results["rare recall"], results["rare precision"]
-assert results["accuracy"]["plain"] > results["accuracy"][["always no", "always yes"]].max()
-assert recall["plain"] < 40
+# "An open book and raised arms each occur once in a hundred people. Can you spot one?"
+for samples in (planted_train, planted_val):
+    assert sum(sample["labels"] for sample in samples).tolist() == [320, 8, 8]
+assert any(sample["labels"][1:].any() for sample in planted_train[:128])
 
-# "The rare categories gain, but stay far from balanced."
-assert rates[is_rare].mean() < resampled_rates[is_rare].mean() < 0.2
+# "The plain model is nearly always right, yet it misses most books and raised arms"
+assert runs["plain"]["accuracy"].min() > 98 and runs["plain"]["rare recall"].max() < 30
 
-# "Resampling moves recall little."
-assert abs(recall["resampled"] - recall["plain"]) < 10
+# "the model now finds most of the rare positives, at every seed", "Both remedies work"
+for name in ["resampled", "reweighted"]:
+    assert runs[name]["rare recall"].min() > 70
+    assert runs[name]["rare F1"].min() > runs["plain"]["rare F1"].max() + 40
 
-# "Reweighting raises it more, but most of its 'yes' answers are then false positives. Lower thresholds make
-# the same trade"
-for name in ["reweighted", "plain, lower thresholds"]:
-    assert recall[name] > recall["resampled"] + 2 and precision[name] < 50
+# "accuracy hardly notices", "The plain model already ranked the rare positives first"
+assert results["accuracy"][list(runs)].min() > 98 and runs["plain"]["rare mAP"].min() > 90
 
-# "Neither is measurably better."
-assert (gains.loc["low"] < 0).all()
+# "Reweighting still raises recall, but most of its 'yes' answers are now wrong"
+assert own_results["rare recall"]["reweighted"] > own_results["rare recall"]["plain"] + 5
+assert own_results["rare precision"]["reweighted"] < 50
 
-# "Sadness comes with Suffering, and Anger with Annoyance"
-for first, second in [("Sadness", "Suffering"), ("Anger", "Annoyance")]:
-    chance_count = counts[first] * counts[second] / statistics.splits["people"]["train"]
-    assert statistics.co_occurrence[first][second] > 4 * chance_count
+# "neither remedy improves the ranking"
+assert own_results["rare mAP"][["resampled", "reweighted"]].max() < own_results["rare mAP"]["plain"] + 1
+
+# "If the workers agreed, five would give no more labels than one."
+assert splits["labels_per_person"]["val"] > 2 * splits["labels_per_person"]["train"]
 
 # "the same useless model scores higher on validation than on test"
-assert chance_map["val"] > chance_map["test"] > chance_map["train"]
+assert statistics.chance_map["val"] > statistics.chance_map["test"]
 
-# "That is over a quarter of validation."
-assert statistics.splits["also_in_train"]["val"] > statistics.splits["people"]["val"] / 4
-
-# "Here five training people are copied into validation."
-assert sum(is_leaked) == 5 and all(is_leaked[-5:])
-assert chance_map.equals(statistics.chance_map)
+# "over a quarter of validation"
+assert splits["also_in_train"]["val"] > splits["people"]["val"] / 4

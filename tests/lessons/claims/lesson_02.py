@@ -7,7 +7,7 @@ assert 8 < (result.boxes[0, 3] - result.boxes[0, 1]) / 12 < 12
 assert levels[0].scale < 0.5 and levels[0].image.height < 0.8 * levels[0].scale * crop.height
 
 # "The face lights up on the levels where it fits the window."
-assert scores.max() > 0.99 and compute_iou(window[None], result.boxes).item() > 0.5
+assert scores.max() > 0.99 and box_iou(window[None], result.boxes).item() > 0.5
 
 # "the orange box, which is taller than it is wide"
 assert box[3] - box[1] > 1.1 * (box[2] - box[0])
@@ -16,32 +16,28 @@ assert box[3] - box[1] > 1.1 * (box[2] - box[0])
 assert duplicate_count >= 5
 
 # "A high threshold leaves duplicates."
-assert (compute_iou(proposals[apply_nms(proposals, proposal_scores, 0.9)], result.boxes) > 0.5).sum() > 3
+assert (box_iou(proposals[apply_nms(proposals, proposal_scores, 0.9)], result.boxes) > 0.5).sum() > 3
 
 # "Even the lowest threshold leaves several boxes. NMS removes [...] never an isolated false positive."
 kept_boxes = proposals[apply_nms(proposals, proposal_scores, 0.1)]
-assert len(kept_boxes) >= 3 and compute_iou(kept_boxes, result.boxes).min() == 0
+assert len(kept_boxes) >= 3 and box_iou(kept_boxes, result.boxes).min() == 0
 
 # "Each stage leaves fewer boxes, and the last leaves one. O-Net also marks five landmarks"
 assert len(stages["P-Net"][0].boxes) > len(stages["R-Net"][0].boxes) > len(result.boxes) == 1
 assert result.landmarks.shape == (1, 5, 2) and np.allclose(result.boxes, expected.boxes)
 
-# "Each of them is on her face"
-assert len(duplicates.boxes) > 1 and compute_iou(duplicates.boxes, result.boxes).min() > 0.7
+# "Each of the duplicates is on her face"
+assert len(duplicates.boxes) > 1 and box_iou(duplicates.boxes, result.boxes).min() > 0.7
 
 # "The detector's score cannot help, since both are perfectly good faces."
 assert len(detections.boxes) == 2 and detections.scores.min() > 0.99
 
-# "The lower face has the larger area, but the upper one has the higher ownership, and amsa.find_faces
-# returns that one."
+# "The lower face has the larger area, but the upper one has the higher assignment score, and
+# amsa.find_faces returns that one."
 upper_index = detections.boxes[:, 1].argmin()
-assert box_ops.box_area(detections.boxes).argmin() == upper_index
-assert (
-    compute_assignment_scores(detections.boxes, detections.scores, two_face_crop.size).argmax() == upper_index
-)
-assert (
-    compute_iou(np.array([amsa.find_faces([two_face_crop])[0].box]), detections.boxes)[0, upper_index] > 0.7
-)
+assert box_area(detections.boxes).argmin() == upper_index
+assert assignment_scores.argmax() == upper_index
+assert box_iou(np.array([amsa.find_faces([two_face_crop])[0].box]), detections.boxes)[0, upper_index] > 0.7
 
 # "The recorded rate is well above the paper's 25%. [...] A missing face is an everyday case"
 assert missing_count / total_count > 0.33 and missing_rate > 0.15

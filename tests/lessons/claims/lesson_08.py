@@ -1,25 +1,26 @@
-# "Each of its subjects appears in five images", "Its six categories are our own invention"
-assert (subjects.value_counts() == 5).all()
-assert set(categories) == set(cues) and len(categories) == 6
+"""The claims of lesson 08. This runs in its kernel, after the last cell."""
 
-# "Nearly every test subject is in the training split too."
-assert random_overlap > 0.85
+# "The stand-in's five categories", in the order in which the annotator reads them
+assert list(categories) == list(report.categories.index) == list(project.CUES)
 
-# "a group split, which assigns whole subjects"
-assert compute_overlap(table["split"]) == 0
-
-# "Every category needs positives in every split."
+# "Every category needs some in every split."
 assert positive_counts.min(axis=None) >= 5
 
-# "The model is well above random scores"
-assert report.summary["low"]["mAP"] > random_map + 20
+# "the model beats random scores [...] some categories fall well short"
+assert report.summary["low"]["mAP"] > random_map + 20 and report.categories["ap"].min() < 85
 
-# "The intervals are wide"
-assert report.summary["high"]["mAP"] - report.summary["low"]["mAP"] > 5
+# "the model misses the cue when the person has other labels too"
+assert (errors[weakest] & (errors[categories].sum(axis=1) > 1)).mean() > 0.5
 
-# "A negative with p below the margin costs nothing", "as a negative's logit grows, its cost must level off"
-assert costs[1, 0] == 0
-assert costs[1, 4] - costs[1, 3] < 1 and costs[0, 4] - costs[0, 3] > 3
+# "nobody in train has two labels"
+assert label_counts[annotations["split"] == "train"].max() == 1 < label_counts.max()
+
+# "Dividing by the default loss must give the weights of the table above."
+table_weights = torch.tensor([1, 1, 0.1, 0.1, 0.1])
+assert torch.allclose(criterion(logits, targets, 0.1), table_weights * focal_loss(logits, targets))
+
+# "more epochs cannot undo that": the default's validation mAP peaks before its last epoch
+assert all(model.record.best_epoch < config.epochs for model in models["default"])
 
 # "Nothing changed there but the seed, and the score still moves."
 assert (val_maps.max() > val_maps.min()).all()
@@ -27,11 +28,14 @@ assert (val_maps.max() > val_maps.min()).all()
 # "Counting the images widens each interval."
 widths = (intervals["high"] - intervals["low"]).unstack()
 assert (widths["seeds and images"] > widths["seeds"]).all()
-assert np.allclose(*intervals["difference"].unstack().to_numpy().T)
 
-# "That idea alone is compared with the default on test"
-assert list(test_reports) == ["default", val_maps[ideas].mean().idxmax()]
-assert min(result["first"], result["second"]) > result["baseline"] + 20
+# "That candidate alone is compared with the default on test"
+assert list(test_reports) == ["default", val_maps[list(candidates)].mean().idxmax()]
 
-# "On the stand-in, the interval contains zero."
-assert result["low"] < 0 < result["high"]
+# "the whole interval is above zero: the idea works", and each candidate wins at every seed
+assert low > 0 and difference > 5
+assert val_maps[list(candidates)].min(axis=None) > val_maps["default"].max()
+
+# "The first category lost no labels, so the gain should lie in the later ones."
+gains = test_aps[chosen] - test_aps["default"]
+assert abs(gains.iloc[0]) < 5 < gains.iloc[1:].mean()
