@@ -12,7 +12,7 @@ from amsa_lib.course.context import draw_staged_scene
 from amsa_lib.ops.losses import focal_loss
 from amsa_lib.utils.device import select_device
 
-CUES = {  # the stand-in's category, in alphabetical order -> the planted label that draws its cue
+CUES = {  # the stand-in's category -> the planted label that draws its cue
     "cheerful": "Happiness",
     "festive": "Pleasure",
     "studying": "Engagement",
@@ -22,15 +22,16 @@ CUES = {  # the stand-in's category, in alphabetical order -> the planted label 
 
 
 def write_stand_in(directory: Path = Path("runs/stand_in"), seed: int = 0) -> Path:
-    """Draw 300 scenes in `directory`, and return their CSV. A training row lists only its first label."""
+    """Draw 300 scenes in `directory`, and return their CSV. A training row has only its first label."""
     directory.mkdir(parents=True, exist_ok=True)
     rng, rows = np.random.default_rng(seed), []
     for index, split in enumerate(["train"] * 180 + ["val"] * 60 + ["test"] * 60):
         names = [name for name in CUES if rng.random() < 0.35]
         image, box = draw_staged_scene([CUES[name] for name in names], int(rng.integers(2**31)))
         image.save(directory / f"{index}.jpg")
-        rows.append([split, f"{index}.jpg", *box, ";".join(names[:1] if split == "train" else names)])
-    table = pd.DataFrame(rows, columns=["split", "filename", "x1", "y1", "x2", "y2", "labels"])
+        labels = names[:1] if split == "train" else names
+        rows.append([split, f"{index}.jpg", *box, *(int(name in labels) for name in CUES)])
+    table = pd.DataFrame(rows, columns=["split", "filename", "x1", "y1", "x2", "y2", *CUES])
     table.to_csv(directory / "labels.csv", index=False)
     return directory / "labels.csv"
 

@@ -28,7 +28,7 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
 ]
 CPU_EDITS = [  # correct only on a CPU
     ("1.2", "weights.clamp(min=1)", "weights.maximum(torch.ones(len(labels)))"),
-    ("1.3", "(1 - labels)", "(torch.ones(labels.shape) - labels)"),
+    ("1.3", "(1 - labels)", "torch.ones(labels.shape).sub(labels)"),
 ]
 
 

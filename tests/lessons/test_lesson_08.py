@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lesson_utils import NOTEBOOKS, grade_edit
+from PIL import Image
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 import amsa_lib as amsa
@@ -36,7 +37,7 @@ CORRECT_EDITS = [
     ("8.1", "np.argsort(-errors)[:count]", "errors.argsort()[::-1][:count].tolist()"),
     ("8.2", "labels.cumsum(dim=1) - labels", "labels.cummax(dim=1).values"),
 ]
-CPU_EDITS = [("8.2", "(labels == 0)", "(labels == torch.zeros(labels.shape))")]  # correct only on a CPU
+CPU_EDITS = [("8.2", "(labels == 0)", "labels.eq(torch.zeros(labels.shape))")]  # correct only on a CPU
 
 
 @pytest.mark.parametrize(("exercise", "old", "new", "expected_feedback"), WRONG_EDITS)
@@ -64,7 +65,9 @@ def write_other_dataset(directory, image_count):
     rng, rows = np.random.default_rng(1), []
     for index in range(image_count):
         is_calm, is_proud = index % 2, rng.integers(2)
-        image, box = draw_staged_scene(["Peace"] * is_calm + ["Esteem"] * is_proud, 1000 + index)
+        scene, box = draw_staged_scene(["Happiness"] * is_calm + ["Excitement"] * is_proud, index)
+        image = Image.fromarray(rng.integers(256, size=(12, 16, 3), dtype=np.uint8)).resize(scene.size)
+        image.paste(scene.crop(box), box)  # on its own background, so that it is no near-duplicate
         image.save(directory / f"photo_{index}.png")
         rows.append([f"photo_{index}.png", *box, is_proud, is_calm, int(index == 0)])
     columns = ["filename", "x1", "y1", "x2", "y2", "Stolz", "at ease", "rare"]

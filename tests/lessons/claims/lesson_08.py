@@ -9,13 +9,14 @@ assert positive_counts.min(axis=None) >= 5
 # "the model beats random scores [...] some categories fall well short"
 assert report.summary["low"]["mAP"] > random_map + 20 and report.categories["ap"].min() < 85
 
-# "the model misses the cue when the person has other labels too"
-assert (errors[weakest] & (errors[categories].sum(axis=1) > 1)).mean() > 0.5
+# "Some of these are false positives. [...] the missed people have other labels too"
+misses = errors[errors[weakest]]
+assert 2 <= len(misses) < len(errors) and (misses[categories].sum(axis=1) > 1).all()
 
 # "nobody in train has two labels"
 assert label_counts[annotations["split"] == "train"].max() == 1 < label_counts.max()
 
-# "Dividing by the default loss must give the weights of the table above."
+# "Dividing by the default loss must give the factors of the table above."
 table_weights = torch.tensor([1, 1, 0.1, 0.1, 0.1])
 assert torch.allclose(criterion(logits, targets, 0.1), table_weights * focal_loss(logits, targets))
 
