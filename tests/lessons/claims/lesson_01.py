@@ -38,7 +38,7 @@ assert results["accuracy"][list(runs)].min() > 98 and runs["plain"]["rare mAP"].
 assert own_results["rare recall"]["reweighted"] > own_results["rare recall"]["plain"] + 5
 assert own_results["rare precision"]["reweighted"] < 50
 
-# "neither remedy improves the ranking"
+# "neither remedy improves the ranking by even a point"
 assert own_results["rare mAP"][["resampled", "reweighted"]].max() < own_results["rare mAP"]["plain"] + 1
 
 # "If the workers agreed, five would give no more labels than one."
