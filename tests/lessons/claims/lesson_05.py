@@ -1,79 +1,79 @@
 """What the prose of lesson 05 says that the reader will see. It runs in the lesson's kernel."""
 
-from amsa_lib.course.lesson import load_published_ap, load_published_map
 from amsa_lib.datasets.statistics import load_emotic_statistics
 
 is_practice = "practice" in report.data_description
 summary, statistics = report.summary, load_emotic_statistics()
 
-# "Here are six people": the typed precision and recall follow from the labels.
-assert np.allclose(example["precision"], example["label"].cumsum() / np.arange(1, 7))
-assert np.allclose(example["recall"], example["label"].cumsum() / example["label"].sum())
+# "Chosen examples can make any model look good"
+assert np.sort(report.jaccard)[-3:].mean() > jaccard + 0.3
+
+# "If the ranked labels are 1, 0, 1, 1, 0, then AP is (1/1 + 2/3 + 3/4) / 3"
+assert np.isclose(compute_ap(np.array([1, 0, 1, 1, 0], bool), -np.arange(5.0)), (1 + 2 / 3 + 3 / 4) / 3)
 
 # "Random scores get neither 0 nor 50. They get the label's rate, and a little more"
 assert 0 < random_map - 100 * labels.mean() < 4
 assert np.isclose(test_map, summary["score"]["mAP"]) and abs(random_map - summary["baseline"]["mAP"]) < 0.5
 
-# "The categories go from common to rare"
-assert (np.diff(report.categories["positives"][shown_categories]) < 0).all()
-
-# "At the left the raw curve lies below the diagonal"
-raw_rates, raw_means = curves["raw"]
-assert (raw_rates[:2] < raw_means[:2] - 0.03).all() and raw_rates[0] < 0.05
-
-# "Platt scaling removes most of that error ... It leaves AP unchanged"
-is_low = scores["raw"] < 0.25
-raw_error, calibrated_error = (abs((x - labels)[is_low].mean()) for x in scores.values())
-assert calibrated_error < raw_error / 2, (raw_error, calibrated_error)
-assert abs(compute_map(labels, scores["raw"]) - test_map) < 0.1
-
-# "The bins at the right hold few scores"
-assert all((x > 0.625).mean() < 0.15 for x in scores.values())
-
-# "its test split three, who give fewer labels, so there the calibrated scores run high"
-assert statistics.splits["labels_per_person"]["test"] < statistics.splits["labels_per_person"]["val"]
-assert is_practice or report.scores.mean() > 1.1 * labels.mean()
-
-# "each category is predicted about as often as annotators give it"
-assert np.corrcoef(val_report.predicted_labels.mean(axis=0), val_report.labels.mean(axis=0))[0, 1] > 0.9
-
-# "On the practice set ... both rules beat the constant answer by far"
-margins = rule_results["jaccard"] - rule_results["jaccard"]["the commonest labels"]
-assert not is_practice or margins[["tuned for Jaccard", "rate thresholds"]].min() > 0.15
-
-constant = recorded_rules.loc["the commonest labels"]
-for name in ["starter", "clip"]:
-    rate_rule, tuned_rule = recorded_rules.loc[name], recorded_rules.loc[f"{name}, tuned for Jaccard"]
-    # "The commonest labels get a higher Jaccard than either model. Tuning for Jaccard draws level"
-    assert constant["jaccard"] > rate_rule["jaccard"]
-    assert abs(tuned_rule["jaccard"] - constant["jaccard"]) < 0.015
-    # "its overlap is over twice that of the ground truth, and nearly everyone is called happy"
-    assert tuned_rule["overlap"] > 2 * recorded_rules["overlap"]["ground truth"]
-    assert tuned_rule["happiness_rate"] > 0.9
-    # "Rate thresholds give up some Jaccard for a higher macro F1"
-    assert rate_rule["jaccard"] < tuned_rule["jaccard"] and rate_rule["macro_f1"] > tuned_rule["macro_f1"]
-
-# "a constant answer scores exactly its chance level"
-assert np.isclose(*rule_results.loc["the commonest labels", ["macro_f1", "shuffled_macro_f1"]])
-
-# "That is the report's interval, up to the luck of the draws"
-assert 0.75 < (high - low) / (summary["high"]["mAP"] - summary["low"]["mAP"]) < 1.25
-
-# "those run high for AP with rare categories"
-assert np.percentile(report.bootstrap["mAP"][1:], [2.5, 97.5]).mean() > test_map
-
-# "This paired interval is the narrower one"
-assert paired_high - paired_low < high - low
-
 # "all four published methods mostly fall with them"
-correlations = load_published_ap().corrwith(statistics.counts["test"], method="spearman")
+correlations = lesson.load_published_ap().corrwith(statistics.counts["test"], method="spearman")
 assert len(correlations) == 4 and correlations.min() > 0.6, correlations
 
-# "the plot shows higher published scores"
-assert load_published_map()["map"].max() > 35.04
+# "EMOTIC's test split has fewer annotators, so fewer labels"
+assert statistics.splits["labels_per_person"]["test"] < statistics.splits["labels_per_person"]["val"]
+
+# The claims on calibration and macro F1 hold for three training seeds.
+models = [model] + [amsa.train(subset, amsa.Config.preset("frozen", seed=s), on_epoch=None) for s in (1, 2)]
+constant_jaccard, constant_f1, constant_chance = entries["the commonest labels"]
+for seed_model in models:
+    seed_report = amsa.evaluate(seed_model, subset, split="test")
+    raw = run_inference(seed_model, test_set).logits.cpu().double().sigmoid().numpy()
+
+    # "At the left, where most scores are, the raw curve lies below the diagonal"
+    is_low = raw < 0.375
+    raw_error, calibrated_error = ((x - labels)[is_low].mean() for x in (raw, seed_report.scores))
+    assert is_low.mean() > 0.5 and raw_error > 0.05, (is_low.mean(), raw_error)
+
+    # "Platt scaling removes most of that error, and leaves AP unchanged"
+    assert abs(calibrated_error) < raw_error / 2, (raw_error, calibrated_error)
+    assert abs(compute_map(labels, raw) - compute_map(labels, seed_report.scores)) < 0.1
+
+    # "Jaccard prefers the entry that ignores the image ... only the model rises above its own"
+    model_jaccard, model_f1, model_chance = score_entry(seed_report.predicted_labels & ~is_common)
+    assert constant_jaccard > model_jaccard + 0.05, (constant_jaccard, model_jaccard)
+    assert model_f1 > model_chance + (10 if is_practice else 1), (model_f1, model_chance)
+    print(raw_error, calibrated_error, constant_jaccard, model_jaccard, model_f1, model_chance)
+
+# "a constant answer scores exactly its chance level"
+assert np.isclose(constant_f1, constant_chance)
+
+# "The commonest labels get a higher Jaccard than either model, and the lowest macro F1"
+assert recorded_rules["jaccard"].idxmax() == recorded_rules["macro_f1"].idxmin() == "the commonest labels"
+
+# "By image, about one in twenty does, as promised. By person ... about one in four misses"
+for seed in range(3):
+    bounds = [simulate_intervals(groups, seed).T for groups in groupings.values()]
+    image_miss_rate, person_miss_rate = (((low > 0.7) | (high < 0.7)).mean() for low, high in bounds)
+    assert image_miss_rate <= 0.12 and 0.15 <= person_miss_rate <= 0.38, (image_miss_rate, person_miss_rate)
+    assert person_miss_rate > image_miss_rate + 0.1
+    print(image_miss_rate, person_miss_rate)
+
+# The exercise gives the report's interval, up to sampling error.
+focal_width, cross_entropy_width, paired_width = (high - low for low, high in intervals.values())
+assert 0.75 < focal_width / (summary["high"]["mAP"] - summary["low"]["mAP"]) < 1.25
+
+# "The two models' intervals overlap, but the paired interval in the last row is narrower than either"
+lows, highs = zip(intervals["focal loss"], intervals["cross-entropy"], strict=True)
+assert max(lows) < min(highs) and paired_width < min(focal_width, cross_entropy_width)
+
+# "the paper's score is about twice chance, and it is not the highest published"
+assert 1.9 < 35.04 / statistics.chance_map["test"] < 2.2 and lesson.load_published_map()["map"].max() > 35.04
+
+# "Every interval contains 0"
+assert (paper_effects["low"] < 0).all() and (paper_effects["high"] > 0).all()
 
 # "even random scores get several points more on validation than on test"
-assert (model_results["val_random_map"] - model_results["random_map"]).min() > 3
+assert statistics.chance_map["val"] - statistics.chance_map["test"] > 3
 
 # "The smallest groups have the widest intervals"
 widths = group_results["high"] - group_results["low"]

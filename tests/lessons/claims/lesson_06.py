@@ -1,71 +1,61 @@
 """What the prose of lesson 06 says that the reader will see. It runs in the lesson's kernel."""
 
 from amsa_lib.models.clip import compute_text_weights
-from amsa_lib.ops import ridge
-
-is_practice = "practice" in data_name
 
 # "These have a norm of 1"
-assert torch.allclose(train_embeddings.norm(dim=1), torch.ones(len(train_set)), atol=0.01)
+assert np.allclose(embeddings.norm(dim=1).cpu(), 1, atol=0.01)
 
-# "Below is one person, followed by the seven with the most similar body crops"
-assert nearest[0] == 0
+# "It finds the tears ... Even the best matches are far below 1"
+best_matches = (embeddings.cpu() @ encode_text(config.body_backbone, ["a person crying"])[0]).topk(8)
+assert true_labels[best_matches.indices, categories.index("Sadness")].all() and best_matches.values[0] < 0.4
 
-# "Even the best matches are far below 1, and close to each other"
-query_embedding = encode_text(config.body_backbone, ["a person cheering with raised arms"])[0]
-best_matches = (train_embeddings @ query_embedding).topk(8).values
-assert best_matches[0] < 0.4 and best_matches[0] - best_matches[-1] < 0.08
+# "Each category has five prompts", and "Two opposite categories get nearly the same vector"
+assert prompt_embeddings.shape == (7, 5, 512) and happiness @ sadness > 0.85
 
-# "Each category has five prompts"
-assert prompt_embeddings.shape == (26, 5, 512)
+# "six categories are far above chance ... Disconnection lags far behind"
+other_ap = [ap for name, ap in zero_shot_ap.items() if name != "Disconnection"]
+assert min(other_ap) > max(85, 2 * random_map) and zero_shot_ap["Disconnection"] < 70
+assert not any("glasses" in prompt for prompt in prompts["Disconnection"])
 
-# "They are nearly the same vector"
-assert happiness @ sadness > 0.85
+# "With almost no penalty, the probe ranks its training people perfectly, and does worst on validation"
+train_maps, val_maps = probe_maps["training mAP"], probe_maps["validation mAP"]
+assert (train_maps.loc[0.001] > 99.5).all() and (val_maps.idxmin() == 0.001).all()
 
-# "That is above chance, with no label and no training"
-assert compute_map(val_set, zero_shot_scores) > random_map + 1
+# "A penalty of 1 lowers the training score, and raises the validation score on every seed"
+assert (train_maps.loc[1] < train_maps.loc[0.001] - 3).all()
+assert (val_maps.loc[1] > val_maps.loc[0.001] + 5).all()
 
-# "With almost no penalty the probe ranks its training people perfectly, and does far worse on validation"
-assert probe_maps[0.01][0] > 99.5 and probe_maps[0.01][1] < 60
+# "A much larger one ... and the score falls again"
+assert val_maps.loc[100].mean() < val_maps.loc[1].mean() - 2
 
-# "Each category has more weights than we have people"
-assert len(probe_weights) > len(train_set)
+# "The blend takes Disconnection from the labels, and the expressions mostly from the prompts"
+assert mean_ap["blend"]["Disconnection"] > mean_ap["zero-shot"]["Disconnection"] + 20
+assert (mean_ap["blend"] - mean_ap["linear probe"])[categories[3:]].mean() > 5
+assert np.mean([data[1][:, 3:].sum(dim=0).tolist() for data in datasets]) < 10  # n < prior, so t < 0.5
 
-# "A larger penalty lowers the training score"
-assert probe_maps[config.ridge_penalty][0] < probe_maps[0.01][0] - 3
+# "beats both of its parts on every seed"
+for table in tables:
+    assert table["blend"].mean() > table[["zero-shot", "linear probe"]].mean().max() + 2
 
-# "All three are above chance"
-assert all(
-    compute_map(val_set, val_features @ x) > random_map + 1 for x in (text_weights, probe_weights, weights)
+# The three seeds are typical: over 20 others, each mean gain exceeds 1.5 standard deviations of one seed's.
+gains = []
+for data in map(simulate_dataset, range(3, 23)):
+    zero_shot_map, probe_map, blend_map = compare_classifiers(*data).mean()
+    overfitted_map = compare_classifiers(*data, penalty=0.001)["linear probe"].mean()
+    gains.append([probe_map - overfitted_map, blend_map - zero_shot_map, blend_map - probe_map])
+assert (np.mean(gains, axis=0) > 1.5 * np.std(gains, axis=0)).all()
+print(np.mean(gains, axis=0), np.std(gains, axis=0))
+
+# "The `clip` preset does the same"
+assert np.allclose(text_weights.cpu(), compute_text_weights(config.body_backbone, categories).T, atol=1e-4)
+
+# "The embeddings are the largest step. Every CLIP row has an interval above zero"
+test_maps, clip_rows = test_results["map"], test_results.loc["linear probe on CLIP":]
+assert test_maps.diff().idxmax() == "linear probe on CLIP" and (clip_rows["low"] > 0).all()
+
+# "Zero-shot is level with the probe", and "The blend is ahead of both, but by little beside those intervals"
+parts, margin = (
+    test_maps[["zero-shot", "linear probe on CLIP"]],
+    (clip_rows["high"] - clip_rows["difference"]).min(),
 )
-
-# "In EMOTIC, Sadness and Pain come first. In the practice set these correlations are near zero"
-most_correlated = correlation["Suffering"].drop("Suffering").nlargest(2)
-assert most_correlated.max() < 0.2 if is_practice else set(most_correlated.index) == {"Sadness", "Pain"}
-
-# "That is the `clip` preset, for one branch"
-assert torch.allclose(text_weights, compute_text_weights(config.body_backbone, model.categories).T, atol=1e-4)
-assert torch.allclose(
-    probe_weights, ridge.solve_ridge(train_features, train_set.labels, config.ridge_penalty), atol=1e-4
-)
-assert torch.allclose(
-    final_weights,
-    ridge.add_correlated_weights(weights, off_diagonal, train_set.labels.sum(dim=0), config.neighbour_prior),
-    atol=1e-4,
-)
-
-*_, imagenet_gain, probe_gain, zero_shot_gain, blend_gain, clip_gain = gains
-# "The embeddings are the largest step ... CLIP nearly doubles the gain"
-assert gains.diff().idxmax() == "linear probe on CLIP" and 1.8 < probe_gain / imagenet_gain < 2
-# "Zero-shot does as well as the probe", and "The blend beats both of its parts"
-assert probe_gain <= zero_shot_gain < blend_gain
-# "Correlations add about as much again as the blend did"
-assert 0.7 < (clip_gain - blend_gain) / (blend_gain - zero_shot_gain) < 1.4
-
-# "The order holds on test, and every CLIP row has an interval above zero"
-assert gains.is_monotonic_increasing and test_results["map"].is_monotonic_increasing
-clip_rows = test_results.loc["linear probe on CLIP":]
-assert (clip_rows["low"] > 0).all()
-
-# "The last steps are small beside those intervals"
-assert clip_rows["map"].diff().max() < (clip_rows["high"] - clip_rows["difference"]).min()
+assert parts.max() - parts.min() < margin and 0 < test_maps["blend"] - parts.max() < margin
