@@ -2,21 +2,28 @@
 
 import copy
 import csv
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
-from nbformat.v4 import new_code_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 ROOT = Path(__file__).parents[2]
 TOOL = Path("docs/tools/assignments.py")
 SOURCES = {path.stem: nbformat.read(path, 4) for path in sorted(ROOT.glob("notebooks/assignments/*.ipynb"))}
-FIRST_NAME = "assignment_1_data_and_detection"
+SHORT_NAME = "assignment_1_short_tasks"
+SAMPLE_ANSWER = (
+    "Raw agreement is high for a rare category because nearly everyone agrees that it is absent. "
+    "Kappa subtracts the agreement that chance alone would give, so it stays low."
+)
 WRONG_ANSWERS = [  # assignment, task, a part of the solution, and its replacement
     (1, 1, "axis=1) >= 2", "axis=1) >= 1"),
     (1, 1, "positives.sum() / totals.sum()", "positives.sum() / votes.size"),
@@ -71,8 +78,8 @@ def write_notebook(path, notebook):
 
 
 def run_tool(*arguments, root=ROOT):
-    """Run with an AMSA_DATA that does not exist, which grading must ignore."""
-    environment = os.environ | {"AMSA_DATA": str(root / "missing")}
+    """Run with an AMSA_DATA that does not exist and a Mac's AMSA_DEVICE, which grading must ignore."""
+    environment = os.environ | {"AMSA_DATA": str(root / "missing"), "AMSA_DEVICE": "mps"}
     command = [sys.executable, root / TOOL, *arguments]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
 
@@ -87,20 +94,42 @@ def grade_directory(directory, *options, root=ROOT):
 
 def copy_tool(root, source):
     """Create a course in `root` whose only assignment is `source`."""
-    (root / TOOL).parent.mkdir(parents=True)
-    shutil.copy(ROOT / TOOL, root / TOOL)
-    write_notebook(root / "notebooks" / "assignments" / f"{FIRST_NAME}.ipynb", source)
+    shutil.copytree((ROOT / TOOL).parent, (root / TOOL).parent)
+    write_notebook(root / "notebooks" / "assignments" / f"{SHORT_NAME}.ipynb", source)
 
 
-def create_short_assignment():
-    """Return task 2 of assignment 1, after a trivial task 1. It imports no PyTorch, so it runs in seconds."""
-    notebook = copy.deepcopy(SOURCES[FIRST_NAME])
-    notebook.cells = [c for c in notebook.cells if re.search("cell01|setup|task1|task2|written", c.id)]
-    get_cell(notebook, "a1_setup").source = "import numpy as np\nfrom PIL import Image"
-    get_cell(notebook, "a1_task1_answer").source = "def get_one():\n    return 1"
-    get_cell(notebook, "a1_task1_main").source = "assert get_one() == 1"
-    get_cell(notebook, "a1_task1_edge_cases").source = "assert callable(get_one)"
+def create_short_assignment(**sources):
+    """Return an assignment of five trivial tasks. `sources` replaces the text of cells, by their names."""
+    cells = {"title": "# Short tasks", "setup": "import os"}
+    for number in range(1, 6):
+        cells |= {
+            f"statement{number}": f"Return {number}.",
+            f"task{number}_answer": f"def get_{number}():\n    return {number}",
+            f"task{number}_main": f"assert get_{number}() == {number}",
+            f"task{number}_edge_cases": f"assert get_{number}() and os.environ['AMSA_DEVICE'] == 'cpu'",
+        }
+    notebook = nbformat.v4.new_notebook()
+    for name, source in (cells | {"written_answer": SAMPLE_ANSWER} | sources).items():
+        points = {"main": 12, "cases": 8}.get(name.split("_")[-1], 0)
+        metadata = {"grade_id": f"a1_{name}", "solution": "answer" in name, "grade": points > 0}
+        create_cell = new_code_cell if re.match("setup|task", name) else new_markdown_cell
+        notebook.cells.append(
+            create_cell(source, id=f"a1_{name}", metadata={"nbgrader": metadata | {"points": points}})
+        )
     return notebook
+
+
+def insert_cells(notebook, previous_id, *sources):
+    index = notebook.cells.index(get_cell(notebook, previous_id)) + 1
+    notebook.cells[index:index] = map(new_code_cell, sources)
+
+
+@pytest.fixture
+def grading(monkeypatch):
+    """The package docs/tools/grading."""
+    monkeypatch.syspath_prepend((ROOT / TOOL).parent)
+    import_module("grading.flags")
+    return import_module("grading")
 
 
 @pytest.fixture(scope="module")
@@ -129,50 +158,59 @@ def rows(tmp_path_factory):
     root = tmp_path_factory.mktemp("course")
     copy_tool(root, create_short_assignment())
     directory = root / "submissions"
+    submissions = {}
 
     def create_submission(file, **sources):
-        notebook = create_short_assignment()
-        for name, source in sources.items():
-            get_cell(notebook, f"a1_{name}").source = source
-        write_notebook(directory / file, notebook)
-        return notebook
+        submissions[file] = create_short_assignment(**{"written_answer": "Chance explains it."} | sources)
+        return submissions[file]
 
-    create_submission("loop.ipynb", task1_answer="def get_one():\n    while True:\n        pass")
+    notebook = create_submission("loop.ipynb", task1_answer="def get_1():\n    while True:\n        pass")
+    insert_cells(notebook, "a1_task1_answer", "get_1()", "get_1()")
+    insert_cells(create_submission("slow_cell.ipynb"), "a1_task1_answer", "import time\ntime.sleep(600)")
     ignore_interrupts = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
     create_submission("uninterruptible.ipynb", task2_answer=ignore_interrupts + "while True:\n    pass")
-    create_submission("killed.ipynb", task2_answer="import os\nos.kill(os.getpid(), 9)")
-    (directory / "invalid.ipynb").write_text('{"cells": [')
-    (directory / "array.ipynb").write_text("[]")
-    (directory / "empty").mkdir()
-    (directory / "report.pdf").write_bytes(b"%PDF")
-    write_notebook(directory / "other.ipynb", nbformat.v4.new_notebook(cells=[new_code_cell("1")]))
+    notebook = create_submission(
+        "killed.ipynb", task2_answer="os.kill(os.getpid(), 9)", task3_answer="get_3 = lambda: THREE"
+    )
+    insert_cells(notebook, "a1_task1_answer", "THREE = 3")
+    insert_cells(create_submission("killed_early.ipynb"), "a1_title", "import os\nos.kill(os.getpid(), 9)")
 
-    wrong_answers = {"task1_answer": "", "task2_answer": "def find_near_duplicates(*_):\n    return []"}
+    wrong_answers = {"task1_answer": "", "task2_answer": "def get_2():\n    return 0"}
     notebook = create_submission("edited.ipynb", **wrong_answers, task1_main="pass", task1_edge_cases="8")
-    get_cell(notebook, "a1_task1_main").metadata.nbgrader.points = 1000
+    get_cell(notebook, "a1_task3_main").metadata.nbgrader.points = 1000
     get_cell(notebook, "a1_task2_main").metadata.tags = ["skip-execution"]
     notebook.cells.remove(get_cell(notebook, "a1_task2_edge_cases"))
-    write_notebook(directory / "edited.ipynb", notebook)
 
-    answer = "def get_one():\n    warnings.warn('Slow')\n    return 1"
+    answer = "def get_1():\n    warnings.warn('Slow')\n    return 1"
     notebook = create_submission("zoe.ipynb", setup="raise OSError", task1_answer=answer)
-    notebook.cells.insert(2, new_code_cell("import warnings"))
+    insert_cells(notebook, "a1_setup", "import warnings")
     notebook.cells.remove(get_cell(notebook, "a1_task2_main"))
-    notebook.metadata.kernelspec.name = "missing"
+    notebook.metadata.kernelspec = {"name": "missing", "display_name": "Missing"}
     for cell in notebook.cells:
         cell.metadata = {}
-    write_notebook(directory / "zoe.ipynb", notebook)
 
-    for file in [
-        "Zoë Ng [7]/week 1/final.ipynb.txt",
-        "Zoë Ng [7]/.ipynb_checkpoints/a.ipynb",
-        "__MACOSX/a.ipynb",
-    ]:
-        create_submission(file)
-    create_submission(f"=1+1_{FIRST_NAME}.ipynb", written_answer='- First, "a";=2+2\n- Second')
-    (directory / "007").mkdir()
-    rows = grade_directory(root, "--cell-timeout=15", root=root)
-    assert len(rows) == len({row["student"] for row in rows}) == 13
+    notebook = create_submission("Lovelace_Ada_12345_assignment 1 (1).ipynb")
+    insert_cells(notebook, "a1_task2_answer", "def get_2():\n    raise NotImplementedError()")
+    create_submission(f"=1+1_{SHORT_NAME}.ipynb", written_answer='- First, "a";=2+2\n- Second')
+    for file in ["week 1/final.ipynb.txt", ".ipynb_checkpoints/a.ipynb"]:
+        create_submission(f"Zoë Ng [7]/{file}")
+    create_submission("__MACOSX/a.ipynb")
+    for file, notebook in submissions.items():
+        write_notebook(directory / file, notebook)
+
+    cells = [cell | {"metadata": {"id": cell.id}} for cell in create_short_assignment().cells]
+    cells = [{key: value for key, value in cell.items() if key != "id"} for cell in cells]
+    colab_notebook = {"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": cells}
+    (directory / "colab.ipynb").write_text(json.dumps(colab_notebook))
+    (directory / "invalid.ipynb").write_text('{"cells": [')
+    (directory / "array.ipynb").write_text("[]")
+    (directory / "report.pdf").write_bytes(b"%PDF")
+    write_notebook(directory / "other.ipynb", nbformat.v4.new_notebook(cells=[new_code_cell("1")]))
+    for name in ("empty", "007"):
+        (directory / name).mkdir()
+
+    rows = grade_directory(root, "--cell-timeout=3", "--timeout=6", root=root)
+    assert len(rows) == len({row["student"] for row in rows}) == 17
     return {row["student"]: row for row in rows}
 
 
@@ -219,6 +257,12 @@ def test_solutions_get_full_marks_and_blanks_get_none(graded_directory, student,
         assert bool(row["written_answer"]) == (student == "solution")
 
 
+def test_source_notebooks_are_flagged_and_blanks_are_not(graded_directory):
+    flags = [f"task{number} repeats the solution" for number in range(1, 6)]
+    expected = {"solution": ", ".join([*flags, "written answer repeats the sample"]), "blank": ""}
+    assert all(row["flags"] == expected[row["student"]] for row in graded_directory[1])
+
+
 def test_outputs_support_the_sample_written_answers(graded_directory):
     paths = graded_directory[0].glob("notebooks/solution/*.ipynb")
     cells = [cell for path in paths for cell in nbformat.read(path, 4).cells]
@@ -236,18 +280,39 @@ def test_outputs_support_the_sample_written_answers(graded_directory):
     assert mean_loss < 0.5 and group_dro > max(erasure, 0.65)
 
 
+def test_each_method_of_assignment_3_beats_its_baseline(graded_directory):
+    notebook = nbformat.read(graded_directory[0] / "notebooks" / "solution" / "Untitled (2).ipynb", 4)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    text = "".join(output.get("text", "") for output in outputs)
+    knn_aucs, prompt_aucs = (
+        list(map(float, re.findall(rf"{name} ROC AUC (\d\.\d+)", text))) for name in ("mean", "prompt")
+    )
+    assert max(knn_aucs) > 0.75 and prompt_aucs[0] < 0.65 and prompt_aucs[-1] > 0.8
+    f1_scores, brier_scores = (
+        np.array(re.findall(r"<td>(.*?)</td>", output.data["text/html"]), float).reshape(3, -1).T
+        for output in outputs
+        if "text/html" in output.get("data", {})
+    )
+    always_positive, from_validation, from_test = f1_scores
+    assert (always_positive < from_validation).all() and (from_validation <= from_test).all()
+    constant, _, cubed, calibrated = brier_scores
+    assert (calibrated < cubed - 0.05).all() and (calibrated < constant).all()
+
+
 @pytest.mark.parametrize(
     ("student", "score", "status"),
     [
-        ("loop", 28, "cell timeout"),
-        ("uninterruptible", 20, "timeout"),
-        ("killed", 20, "kernel died"),
+        ("loop", 80, "timeout"),
+        ("slow_cell", 100, "cell timeout"),
+        ("uninterruptible", 80, "timeout"),
+        ("killed", 80, "kernel died"),
+        ("killed_early", 80, "kernel died"),
         ("invalid", 0, "invalid notebook"),
         ("array", 0, "invalid notebook"),
         ("empty", 0, "no notebook"),
         ("report.pdf", 0, "no notebook"),
         ("other", 0, "not an assignment"),
-        ("Zoë Ng [7]", 40, "ok"),
+        ("Zoë Ng [7]", 100, "ok"),
     ],
 )
 def test_broken_submission_does_not_stop_the_rest(rows, student, score, status):
@@ -255,11 +320,11 @@ def test_broken_submission_does_not_stop_the_rest(rows, student, score, status):
 
 
 def test_edited_and_deleted_tests_gain_nothing(rows):
-    assert (float(rows["edited"]["score"]), float(rows["edited"]["max_score"])) == (0, 40)
+    assert (float(rows["edited"]["score"]), float(rows["edited"]["max_score"])) == (60, 100)
 
 
 def test_added_cells_warnings_and_lost_metadata_cost_nothing(rows):
-    assert float(rows["zoe"]["score"]) == 40
+    assert float(rows["zoe"]["score"]) == 100
 
 
 def test_names_and_answers_stay_text_in_a_spreadsheet(rows):
@@ -267,17 +332,90 @@ def test_names_and_answers_stay_text_in_a_spreadsheet(rows):
     assert rows["'=1+1"]["file"].startswith("'=") and "'007" in rows
 
 
-def test_timeout_covers_the_whole_submission(tmp_path):
-    copy_tool(tmp_path, notebook := create_short_assignment())
-    notebook.cells[2:2] = [new_code_cell("import time\ntime.sleep(1)") for _ in range(30)]
-    write_notebook(tmp_path / "submissions" / "slow.ipynb", notebook)
-    [row] = grade_directory(tmp_path, "--timeout=4", root=tmp_path)
-    assert (float(row["score"]), row["status"]) == (0, "timeout")
+def test_stub_after_the_answer_is_flagged(rows):
+    row = rows["Lovelace_Ada_12345"]
+    assert (float(row["score"]), row["flags"]) == (80, "task2 is redefined by a stub")
+
+
+def test_cells_are_identified_by_colab_metadata(rows):
+    assert (float(rows["colab"]["score"]), rows["colab"]["written_answer"]) == (100, SAMPLE_ANSWER)
+
+
+def test_grading_uses_the_cpu(rows):
+    assert float(rows["Zoë Ng [7]"]["task1"]) == 20  # its edge cases assert AMSA_DEVICE=cpu
+
+
+@pytest.mark.parametrize(
+    ("filename", "expected"),
+    [
+        ("Lovelace_Ada_12345_assignment 1 (1).ipynb", "Lovelace_Ada_12345"),
+        ("lovelace_4711_assignment_1_short_tasks-2.ipynb", "lovelace_4711"),
+        ("Ada Lovelace_4711_assignsubmission_file_Assignment 1 Short Tasks.ipynb", "Ada Lovelace_4711"),
+        ("Ada Lovelace - Copy of assignment_1_short_tasks.ipynb", "Ada Lovelace"),
+        ("Assignment1_4711-Copy1.ipynb", "4711"),
+        ("assignment_4711.ipynb", "assignment_4711"),
+        ("lovelace-12.ipynb", "lovelace-12"),
+        ("assignment_1_short_tasks (2).ipynb", "assignment_1_short_tasks (2)"),
+    ],
+)
+def test_flat_filename_gives_the_student_name(grading, filename, expected):
+    assert grading.submissions.parse_student_name(filename, [SHORT_NAME]) == expected
+
+
+def find_flags(grading, solution, answer, written_answer="Chance explains it."):
+    """Return the flags for `answer` to a task with `solution`. Both are the lines of a function's body."""
+    source, submitted = (
+        create_short_assignment(task1_answer="\n    ".join(["def get_1(x, y):", *lines]), written_answer=text)
+        for lines, text in [
+            (["# BEGIN SOLUTION", *solution, "# END SOLUTION"], SAMPLE_ANSWER),
+            (answer, written_answer),
+        ]
+    )
+    return grading.flags.find_flags(source, grading.submissions.merge_answers(source, submitted))
+
+
+@pytest.mark.parametrize(
+    ("line_count", "old", "new", "is_flagged"),
+    [
+        (1, "", "", False),
+        (3, "", "", True),
+        (3, ", axis=0)", ",axis = 0)  # my comment\n    print(x)", True),
+        (3, "total", "result", False),
+        (6, "total", "result", True),
+        (6, " / 2", " * 0.5", False),
+    ],
+)
+def test_repeated_solution_is_flagged_unless_it_is_short(grading, line_count, old, new, is_flagged):
+    solution = [f"total = np.sum(x[y > {index}] / 2, axis=0)" for index in range(line_count)]
+    solution.append("return total / len(x)")
+    flags = find_flags(grading, solution, [line.replace(old, new) for line in solution])
+    assert flags == ["task1 repeats the solution"] * is_flagged
+
+
+@pytest.mark.parametrize(
+    ("written_answer", "is_flagged"),
+    [
+        ("I think that " + SAMPLE_ANSWER.lower().replace("nearly", "almost"), True),
+        (
+            "Raw agreement is high for a rare category, as most votes are no. Kappa corrects for chance.",
+            False,
+        ),
+        ("Kappa subtracts the agreement that chance gives.", False),
+    ],
+)
+def test_repeated_sample_answer_is_flagged(grading, written_answer, is_flagged):
+    flags = find_flags(grading, ["return 1"], ["return 1"], written_answer)
+    assert flags == ["written answer repeats the sample"] * is_flagged
+
+
+def test_stub_before_the_answer_is_not_flagged(grading):
+    source, submitted = create_short_assignment(), create_short_assignment(written_answer="")
+    insert_cells(submitted, "a1_statement1", "def get_1():\n    raise NotImplementedError()")
+    assert grading.flags.find_flags(source, grading.submissions.merge_answers(source, submitted)) == []
 
 
 def test_nothing_is_graded_if_the_solution_fails(tmp_path):
-    notebook = create_short_assignment()
-    get_cell(notebook, "a1_setup").source = "import missing_package"
+    notebook = create_short_assignment(setup="import missing_package")
     copy_tool(tmp_path, notebook)
     write_notebook(tmp_path / "submissions" / "ada.ipynb", notebook)
     result = run_tool("grade", tmp_path / "submissions", "--out", tmp_path, root=tmp_path)
