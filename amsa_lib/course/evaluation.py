@@ -5,7 +5,7 @@ from textwrap import fill
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageOps
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, precision_recall_curve
 
@@ -27,7 +27,8 @@ def draw_examples(report: Report, indices: Sequence[int]) -> Image.Image:
         masks = {"correct": labels & predicted, "false": ~labels & predicted, "missed": labels & ~predicted}
         names = {key: ", ".join(np.compress(mask, report.record.categories)) for key, mask in masks.items()}
         captions.append("\n".join(fill(f"{key}: {text or '-'}", 36) for key, text in names.items()))
-        images.append(draw_thumbnail(report.annotations.iloc[index], 300, 230))
+        thumbnail = draw_thumbnail(report.annotations.iloc[index], 300, 230)
+        images.append(ImageOps.pad(thumbnail, (300, 230), color="white", centering=(0, 0)))
     return add_title(make_grid(images, captions), f"From {report.data_description}")
 
 
@@ -79,8 +80,8 @@ def plot_reliability(labels: np.ndarray, scores: Mapping[str, np.ndarray], title
     axes = figure.add_subplot(title=title, xlabel="mean score in the bin", ylabel="label rate in the bin")
     axes.plot([0, 1], [0, 1], color=BASELINE_COLOR, ls="--", label="perfect calibration")
     for (name, values), marker in zip(scores.items(), "os^", strict=False):
-        label_rates, mean_scores = calibration_curve(labels.ravel(), values.ravel(), n_bins=8)
-        axes.plot(mean_scores, label_rates, marker=marker, label=name)
+        rates, mean_scores = calibration_curve(labels.ravel(), values.ravel(), n_bins=8, strategy="uniform")
+        axes.plot(mean_scores, rates, marker=marker, label=name)
     axes.legend(loc="upper left")
     return figure
 

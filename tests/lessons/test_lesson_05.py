@@ -11,7 +11,7 @@ WRONG_EDITS = [  # exercise, old, new, part of the hint
     ("5.1", "precisions.mean()", "precisions.sum() / len(labels)", "number of positives"),
     ("5.1", "precisions.mean()", "100 * precisions.mean()", "not a percentage"),
     ("5.1", "return np.nan", "return 0", "undefined"),
-    ("5.1", "scores[labels, None]", "scores[labels]", "Your line `is_predicted = scores >= scores[labels]`"),
+    ("5.1", "scores[labels, None]", "scores[labels]", "Your line `is_predicted = scores >= scores[labels]"),
     (
         "5.2",
         "    f1 =",

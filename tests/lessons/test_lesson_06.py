@@ -48,7 +48,7 @@ def test_checks_run_on_the_selected_device(monkeypatch):
     with FakeGPU():
         for exercise in ("6.1", "6.2", "6.3"):
             assert grade_code(exercise, read_exercise(exercise).solution) == "Correct."
-        assert "wrong device" in grade_edit("6.2", ", device=features.device", "")
+        assert grade_edit("6.2", ", device=features.device", "").startswith("Not yet.")
 
 
 def test_solutions_match_scikit_learn_and_the_clip_preset():

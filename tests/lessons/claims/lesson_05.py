@@ -50,11 +50,11 @@ assert np.isclose(constant_f1, constant_chance)
 # "The commonest labels get a higher Jaccard than either model, and the lowest macro F1"
 assert recorded_rules["jaccard"].idxmax() == recorded_rules["macro_f1"].idxmin() == "the commonest labels"
 
-# "By image, about one in twenty does, as promised. By person ... about one in four misses"
+# "By image, fewer than one in ten does ... By person ... about one in four misses"
 for seed in range(3):
     bounds = [simulate_intervals(groups, seed).T for groups in groupings.values()]
     image_miss_rate, person_miss_rate = (((low > 0.7) | (high < 0.7)).mean() for low, high in bounds)
-    assert image_miss_rate <= 0.12 and 0.15 <= person_miss_rate <= 0.38, (image_miss_rate, person_miss_rate)
+    assert image_miss_rate < 0.1 and 0.15 <= person_miss_rate <= 0.38, (image_miss_rate, person_miss_rate)
     assert person_miss_rate > image_miss_rate + 0.1
     print(image_miss_rate, person_miss_rate)
 

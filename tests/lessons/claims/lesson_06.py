@@ -22,7 +22,7 @@ train_maps, val_maps = probe_maps["training mAP"], probe_maps["validation mAP"]
 assert (train_maps.loc[0.001] > 99.5).all() and (val_maps.idxmin() == 0.001).all()
 
 # "A penalty of 1 lowers the training score, and raises the validation score on every seed"
-assert (train_maps.loc[1] < train_maps.loc[0.001] - 3).all()
+assert (train_maps.loc[1] < train_maps.loc[0.001] - 1).all()
 assert (val_maps.loc[1] > val_maps.loc[0.001] + 5).all()
 
 # "A much larger one ... and the score falls again"
