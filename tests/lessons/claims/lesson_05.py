@@ -15,11 +15,15 @@ assert np.isclose(compute_ap(np.array([1, 0, 1, 1, 0], bool), -np.arange(5.0)), 
 assert 0 < random_map - 100 * labels.mean() < 4
 assert np.isclose(test_map, summary["score"]["mAP"]) and abs(random_map - summary["baseline"]["mAP"]) < 0.5
 
+# "A category with fewer than five positives gets no error bar"
+assert (report.categories["low"].isna() == (report.categories["positives"] < 5)).all()
+
 # "all four published methods mostly fall with them"
 correlations = lesson.load_published_ap().corrwith(statistics.counts["test"], method="spearman")
 assert len(correlations) == 4 and correlations.min() > 0.6, correlations
 
-# "EMOTIC's test split has fewer annotators, so fewer labels"
+# "EMOTIC's test split has fewer annotators, so fewer labels, and there the scores still run high"
+assert is_practice or report.scores.mean() > 1.1 * labels.mean()
 assert statistics.splits["labels_per_person"]["test"] < statistics.splits["labels_per_person"]["val"]
 
 # The claims on calibration and macro F1 hold for three training seeds.
@@ -34,8 +38,8 @@ for seed_model in models:
     raw_error, calibrated_error = ((x - labels)[is_low].mean() for x in (raw, seed_report.scores))
     assert is_low.mean() > 0.5 and raw_error > 0.05, (is_low.mean(), raw_error)
 
-    # "Platt scaling removes most of that error, and leaves AP unchanged"
-    assert abs(calibrated_error) < raw_error / 2, (raw_error, calibrated_error)
+    # "Platt scaling reduces that error, and leaves AP unchanged. On the practice set it removes nearly all"
+    assert abs(calibrated_error) < raw_error / (5 if is_practice else 1), (raw_error, calibrated_error)
     assert abs(compute_map(labels, raw) - compute_map(labels, seed_report.scores)) < 0.1
 
     # "Jaccard prefers the entry that ignores the image ... only the model rises above its own"

@@ -44,7 +44,6 @@ for data in map(simulate_dataset, range(3, 23)):
     overfitted_map = compare_classifiers(*data, penalty=0.001)["linear probe"].mean()
     gains.append([probe_map - overfitted_map, blend_map - zero_shot_map, blend_map - probe_map])
 assert (np.mean(gains, axis=0) > 1.5 * np.std(gains, axis=0)).all()
-print(np.mean(gains, axis=0), np.std(gains, axis=0))
 
 # "The `clip` preset does the same"
 assert np.allclose(text_weights.cpu(), compute_text_weights(config.body_backbone, categories).T, atol=1e-4)
