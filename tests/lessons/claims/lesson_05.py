@@ -46,7 +46,6 @@ for seed_model in models:
     model_jaccard, model_f1, model_chance = score_entry(seed_report.predicted_labels & ~is_common)
     assert constant_jaccard > model_jaccard + 0.05, (constant_jaccard, model_jaccard)
     assert model_f1 > model_chance + (10 if is_practice else 1), (model_f1, model_chance)
-    print(raw_error, calibrated_error, constant_jaccard, model_jaccard, model_f1, model_chance)
 
 # "a constant answer scores exactly its chance level"
 assert np.isclose(constant_f1, constant_chance)
@@ -60,7 +59,6 @@ for seed in range(3):
     image_miss_rate, person_miss_rate = (((low > 0.7) | (high < 0.7)).mean() for low, high in bounds)
     assert image_miss_rate < 0.1 and 0.15 <= person_miss_rate <= 0.38, (image_miss_rate, person_miss_rate)
     assert person_miss_rate > image_miss_rate + 0.1
-    print(image_miss_rate, person_miss_rate)
 
 # The exercise gives the report's interval, up to sampling error.
 focal_width, cross_entropy_width, paired_width = (high - low for low, high in intervals.values())
