@@ -38,7 +38,7 @@ for seed_model in models:
     raw_error, calibrated_error = ((x - labels)[is_low].mean() for x in (raw, seed_report.scores))
     assert is_low.mean() > 0.5 and raw_error > 0.05, (is_low.mean(), raw_error)
 
-    # "Platt scaling reduces that error, and leaves AP unchanged. On the practice set it removes nearly all"
+    # "Platt scaling reduces that error, and leaves AP unchanged. On the practice set it removes most of it"
     assert abs(calibrated_error) < raw_error / (5 if is_practice else 1), (raw_error, calibrated_error)
     assert abs(compute_map(labels, raw) - compute_map(labels, seed_report.scores)) < 0.1
 
