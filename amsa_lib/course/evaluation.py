@@ -66,7 +66,8 @@ def explore_threshold(report: Report) -> Explorer:
         point.set_data(recall[:-1][index : index + 1], precision[:-1][index : index + 1])
         chance_line.set_ydata([labels.mean()] * 2)
         masks = {"TP": labels & predicted, "FP": ~labels & predicted, "FN": labels & ~predicted}
-        title.set_text(f"{category}: " + ", ".join(f"{key} {mask.sum()}" for key, mask in masks.items()))
+        counts = ", ".join(f"{key} {mask.sum()}" for key, mask in masks.items())
+        title.set_text(f"{category}, at {threshold:.2f}: {counts}")
         return blitter.render()
 
     category = create_dropdown("category", list(report.categories.query("positives > 0").index), "Happiness")
