@@ -1,124 +1,102 @@
-"""Lesson 08: its solutions and checks."""
+"""Lesson 08: its stand-in dataset, solutions and checks."""
 
-from collections.abc import Sequence
-from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
-from timm.loss import AsymmetricLossMultiLabel
-from torch import Tensor, nn
 
-from amsa_lib.constants import SPLITS
-from amsa_lib.course.checks import Answer, IncorrectAnswerError, assert_result, is_close
-from amsa_lib.models.heads import Features
+from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
+from amsa_lib.course.context import draw_staged_scene
+from amsa_lib.ops.losses import focal_loss
+from amsa_lib.utils.device import select_device
 
-
-def split_by_group(groups: pd.Series, seed: int) -> pd.Series:
-    """Return each row's split. Whole groups are assigned at random, 60 / 20 / 20."""
-    names = np.random.default_rng(seed).permutation(sorted(groups.unique()))
-    parts = np.split(names, [round(0.6 * len(names)), round(0.8 * len(names))])
-    return groups.map({name: split for split, part in zip(SPLITS, parts, strict=True) for name in part})
-
-
-def asymmetric_loss(
-    logits: Tensor, labels: Tensor, gamma_positive: float = 1, gamma_negative: float = 4, margin: float = 0.05
-) -> Tensor:
-    """timm's asymmetric loss for each logit, without reduction."""
-    loss = AsymmetricLossMultiLabel(gamma_negative, gamma_positive, margin)  # timm 1.0 always reduces
-    return torch.vmap(loss)(logits.reshape(-1, 1, 1), labels.reshape(-1, 1, 1)).view_as(logits)
+CUES = {  # the stand-in's category -> the planted label that draws its cue
+    "cheerful": "Happiness",
+    "festive": "Pleasure",
+    "studying": "Engagement",
+    "triumphant": "Excitement",
+    "uneasy": "Fear",
+}
 
 
-class GatedHead(nn.Module):
-    """A fusion head that computes each person's branch weights from their features."""
-
-    def __init__(self, feature_sizes: dict[str, int], output_size: int, width: int = 256) -> None:
-        super().__init__()
-        self.dropout = nn.Dropout(0.7)
-        self.projections = nn.ModuleDict({name: nn.Linear(n, width) for name, n in feature_sizes.items()})
-        self.gate = nn.Linear(width, 1)
-        self.output = nn.Linear(width, output_size)
-
-    def forward(self, features: Features, has_face: Tensor) -> Tensor:
-        projected = torch.stack([self.projections[n](self.dropout(x)).relu() for n, x in features.items()], 1)
-        is_missing = torch.stack([~has_face & (name == "face") for name in features], dim=1)
-        weights = self.gate(projected).masked_fill(is_missing[..., None], -1e4).softmax(dim=1)
-        return self.output((weights * projected).sum(dim=1))
+def write_stand_in(directory: Path = Path("runs/stand_in"), seed: int = 0) -> Path:
+    """Draw 300 scenes in `directory`, and return their CSV. A training row has only its first label."""
+    directory.mkdir(parents=True, exist_ok=True)
+    rng, rows = np.random.default_rng(seed), []
+    for index, split in enumerate(["train"] * 180 + ["val"] * 60 + ["test"] * 60):
+        names = [name for name in CUES if rng.random() < 0.35]
+        image, box = draw_staged_scene([CUES[name] for name in names], int(rng.integers(2**31)))
+        image.save(directory / f"{index}.jpg")
+        labels = names[:1] if split == "train" else names
+        rows.append([split, f"{index}.jpg", *box, *(int(name in labels) for name in CUES)])
+    table = pd.DataFrame(rows, columns=["split", "filename", "x1", "y1", "x2", "y2", *CUES])
+    table.to_csv(directory / "labels.csv", index=False)
+    return directory / "labels.csv"
 
 
-def compute_seed_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float, float]:
-    """Return the mean of `second` minus `first`, and the limits of its paired 95% confidence interval."""
-    low, high = stats.ttest_rel(second, first).confidence_interval()
-    return (low + high) / 2, low, high
+def find_worst_errors(scores: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    errors = np.abs(labels - scores)
+    return np.argsort(-errors)[:count]
 
 
-def check_split_by_group(answer: Answer) -> None:
+def compute_masked_loss(logits: torch.Tensor, labels: torch.Tensor, weight: float = 0.0) -> torch.Tensor:
+    earlier_counts = labels.cumsum(dim=1) - labels  # the positives to the left of each entry
+    is_unknown = (earlier_counts > 0) & (labels == 0)
+    return torch.where(is_unknown, weight, 1.0) * focal_loss(logits, labels)
+
+
+def compute_seed_interval(first: list[float], second: list[float]) -> tuple[float, float, float]:
+    differences = np.subtract(second, first)
+    standard_error = differences.std(ddof=1) / np.sqrt(len(differences))
+    margin = stats.t.ppf(0.975, len(differences) - 1) * standard_error
+    mean = differences.mean()
+    return mean, mean - margin, mean + margin
+
+
+def check_worst_errors(answer: Answer) -> None:
     rng = np.random.default_rng(0)
-    names = rng.permutation(np.repeat([f"subject_{i}" for i in range(40)], rng.integers(1, 9, 40)))
-    groups = pd.Series(names, rng.permutation(len(names)) + 100)
-    result, repeated, reseeded = (answer(groups.copy(), seed) for seed in (0, 0, 1))
-    if not isinstance(result, pd.Series) or not result.index.equals(groups.index):
-        raise IncorrectAnswerError("Return a Series with the same index as `groups`.")
-    if set(result) != set(SPLITS):
-        raise IncorrectAnswerError(f"The values must be {list(SPLITS)}, got {result.unique().tolist()}.")
-    if result.groupby(groups).nunique().max() > 1:
-        raise IncorrectAnswerError("A group is in two splits. Shuffle the distinct groups, not the rows.")
-    counts, expected = (
-        groups.groupby(x).nunique()[list(SPLITS)] for x in (result, split_by_group(groups, 0))
-    )
-    assert_result(counts, expected, "the number of groups in train, val and test, out of 40")
-    if not result.equals(repeated) or result.equals(reseeded):
-        raise IncorrectAnswerError("The split must depend on `seed`, and repeat when `seed` does.")
-
-
-def check_asymmetric_loss(answer: Answer) -> None:
-    torch.manual_seed(0)
-    logits, labels = 2 * torch.randn(16, 5), (torch.rand(16, 5) < 0.4).float()
-    for arguments in [(), (2, 3, 0.2), (0, 0, 0)]:
-        positive, negative, margin = arguments or (1, 4, 0.05)
-        expected = asymmetric_loss(logits, labels, *arguments)
+    for count in (8, 5, 40):
+        scores, labels = rng.random(30), rng.random(30) < 0.5
+        expected, differences = find_worst_errors(scores, labels, count), labels - scores
         assert_result(
-            answer(logits.clone(), labels.clone(), *arguments),
+            answer(scores.copy(), labels.copy(), count),
             expected,
-            f"random logits, gamma_positive={positive}, gamma_negative={negative} and {margin=}",
-            (-expected, "A loss is positive: check the sign."),
+            f"30 random scores and {count=}",
+            (find_worst_errors(scores, ~labels, count), "Start from the largest error: argsort ascends."),
+            (expected[::-1], "Order the indices by decreasing error."),
+            *((np.argsort(x)[:count], "Take the absolute value.") for x in (differences, -differences)),
+        )
+
+
+def check_masked_loss(answer: Answer) -> None:
+    torch.manual_seed(0)
+    logits, labels = torch.randn(24, 5).to(select_device()), (torch.rand(24, 5) < 0.4).to(select_device())
+    logits, labels = logits.requires_grad_(), labels.float()
+    losses, counts = focal_loss(logits, labels), labels.cumsum(dim=1)
+    for weight in (0.0, 0.25):
+        actual = answer(logits, labels_copy := labels.clone(), weight)
+        expected = compute_masked_loss(logits, labels, weight)
+        incorrect_masks = [
+            (counts > 0, "A positive is never unknown, and keeps its loss."),
+            (counts > labels, "A positive is never unknown, even after another."),
+            ((counts[:, -1:] > 0) & (labels == 0), "A negative to the left of the first positive is known."),
+            ((labels.cumsum(dim=0) > 0) & (labels == 0), "Count along the categories, with dim=1."),
+        ]
+        assert_result(
+            actual,
+            expected,
+            f"random logits and {weight=}",
             (expected.mean(), "Return one loss for each logit."),
             (expected.sum(), "Return one loss for each logit."),
-            (asymmetric_loss(logits, labels, positive, negative, 0), "Shift a negative's p by the margin."),
-            (asymmetric_loss(logits, labels, negative, positive, margin), "The two gammas are swapped."),
+            (compute_masked_loss(logits, labels), "Multiply an unknown entry's loss by `weight`."),
+            *((torch.where(mask, weight, 1.0) * losses, hint) for mask, hint in incorrect_masks),
         )
-    extremes = torch.tensor([[-200.0, 200], [-200, 200]], requires_grad=True)
-    loss = answer(extremes, torch.tensor([[1.0, 1], [0, 0]]))
-    if not isinstance(loss, Tensor) or not loss.requires_grad:
-        raise IncorrectAnswerError("The loss has no gradient. Use only PyTorch operations on `logits`.")
-    if not (loss.isfinite().all() and torch.autograd.grad(loss.sum(), extremes)[0].isfinite().all()):
-        raise IncorrectAnswerError("Logits of -200 and 200 give NaN or infinity. Avoid the logarithm of 0.")
-
-
-def check_gated_head(answer: Answer) -> None:
-    torch.manual_seed(0)
-    all_sizes = [{"face": 7, "body": 5, "context": 6}, {"body": 5, "context": 6}]
-    for sizes, has_face in product(all_sizes, [torch.ones(4, dtype=torch.bool), torch.arange(4) < 2]):
-        head, reference = answer(sizes, 9, 8), GatedHead(sizes, 9, 8).eval()
-        if not isinstance(head, nn.Module) or head.state_dict().keys() != reference.state_dict().keys():
-            raise IncorrectAnswerError(
-                "The layers must be `projections` (a ModuleDict), `gate` and `output`."
-            )
-        head.load_state_dict(reference.state_dict())
-        features = {name: 3 * torch.randn(4, size) for name, size in sizes.items()}
-        if any(module.p != 0.7 for module in head.modules() if isinstance(module, nn.Dropout)):
-            raise IncorrectAnswerError("The dropout probability `p` must be 0.7.")
-        if not is_close(head.eval()(dict(features), has_face), head(dict(features), has_face)):
-            raise IncorrectAnswerError("Two calls in evaluation mode differ. Use an `nn.Dropout` layer.")
-        assert_result(
-            head.eval()(dict(features), has_face),
-            reference(features, has_face),
-            f"the branches {list(sizes)} and has_face={has_face.tolist()}",
-            (reference(features, torch.ones_like(has_face)), "A missing face must get a weight of 0."),
-        )
-        if torch.equal(head.train()(dict(features), has_face), head(dict(features), has_face)):
-            raise IncorrectAnswerError("Two calls in training mode are equal. Apply dropout to the features.")
+        if not getattr(actual, "requires_grad", False):
+            raise IncorrectAnswerError("The loss has no gradient. Use only PyTorch operations on `logits`.")
+        if not torch.equal(labels_copy, labels):
+            raise IncorrectAnswerError("Do not modify `labels`: the training loop still uses them.")
 
 
 def check_seed_interval(answer: Answer) -> None:
@@ -139,4 +117,8 @@ def check_seed_interval(answer: Answer) -> None:
         )
 
 
-CHECKS = [check_split_by_group, check_asymmetric_loss, check_gated_head, check_seed_interval]
+EXERCISES = [
+    Exercise(find_worst_errors, check_worst_errors),
+    Exercise(compute_masked_loss, check_masked_loss),
+    Exercise(compute_seed_interval, check_seed_interval),
+]
