@@ -22,7 +22,7 @@ def run_train(args: argparse.Namespace) -> None:
     config, annotations = build_config(args), read_data(args)
     from amsa_lib.training.train import log_epoch
     from amsa_lib.utils.logging import logger
-    from amsa_lib.visualization.curves import plot_curves
+    from amsa_lib.visualization.style import plot_curves
 
     def on_epoch(history: "pd.DataFrame") -> None:
         log_epoch(history)

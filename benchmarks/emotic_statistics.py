@@ -9,8 +9,6 @@ from amsa_lib.constants import SPLITS, VAD
 from amsa_lib.datasets.statistics import Statistics
 from amsa_lib.datasets.table import get_categories
 
-BOX_SIZE_BINS = [0, 50, 100, 150, 200, 300, 400, 600, 1000, np.inf]
-
 
 def compute_statistics(annotations: pd.DataFrame) -> Statistics:
     """Count every annotated person, including those without an image. Images are identified by name."""
@@ -26,7 +24,6 @@ def compute_statistics(annotations: pd.DataFrame) -> Statistics:
         "sharing_an_image": shares_image.groupby(split).sum(),
         "also_in_train": is_also_in_train.groupby(split).sum(),
     }
-    train = labels[split == "train"].astype(int)
     groups = {"everyone": annotations, **{name: annotations[labels[name]] for name in labels}}
     ratings, edges = range(1, 11), np.arange(0.5, 11)
     vad = {
@@ -37,17 +34,9 @@ def compute_statistics(annotations: pd.DataFrame) -> Statistics:
         rated = group.dropna(subset=VAD)
         histogram = np.histogram2d(rated["arousal"], rated["valence"], [edges, edges])[0].astype(int)
         histograms |= {(name, arousal): row for arousal, row in zip(ratings, histogram, strict=True)}
-    long_side = np.maximum(annotations["x2"] - annotations["x1"], annotations["y2"] - annotations["y1"])
     return Statistics(
         splits=pd.DataFrame(splits).reindex(SPLITS, fill_value=0).rename_axis(None),
         counts=labels.groupby(split).sum().reindex(SPLITS, fill_value=0).rename_axis(None).T,
-        labels_per_person=pd.crosstab(labels.sum(axis=1), split)
-        .reindex(columns=SPLITS, fill_value=0)
-        .rename_axis("labels"),
-        co_occurrence=train.T @ train,
         vad=pd.DataFrame(vad, index=ratings).T,
         valence_arousal=pd.DataFrame(histograms, index=ratings).T,
-        box_sizes=pd.DataFrame(
-            {s: np.histogram(long_side[split == s], BOX_SIZE_BINS)[0] for s in SPLITS}, BOX_SIZE_BINS[:-1]
-        ),
     )

@@ -22,13 +22,13 @@ from crossval import cross_validate
 from emotic_statistics import compute_statistics
 from heat_maps import run_deletion_test
 from PIL import Image, ImageDraw
+from scipy.spatial.distance import pdist
 from settings import CANDIDATES, LINEAR_PROBE_STEPS, MODELS
 from sklearn.model_selection import KFold
 from starter import build_starter
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, BRANCHES, SPLITS
-from amsa_lib.course.evaluation import fit_jaccard_thresholds
 from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
@@ -146,15 +146,14 @@ def record_few_shot(annotations: pd.DataFrame, runs: Path) -> None:
 
 
 def record_labels(annotations: pd.DataFrame, runs: Path) -> None:
-    """Compare the test labels of each shipped model with the ground truth, and with Jaccard-tuned ones."""
+    """Compare the test labels of each shipped model with the ground truth."""
     for name in select_names(SHIPPED_NAMES):
-        val, test = (amsa.evaluate(amsa.load(name), annotations, split) for split in ("val", "test"))
+        test = amsa.evaluate(amsa.load(name), annotations)
         rules = {
             "ground truth": test.labels,
             "the commonest labels": np.tile(
                 np.isin(amsa.CATEGORIES, test.record.constant_labels), (len(test.labels), 1)
             ),
-            f"{name}, tuned for Jaccard": test.scores > fit_jaccard_thresholds(val.labels, val.scores),
             name: test.predicted_labels,
         }
         rows = {
@@ -163,7 +162,7 @@ def record_labels(annotations: pd.DataFrame, runs: Path) -> None:
                 "shuffled_macro_f1": 100 * metrics.shuffled_macro_f1(test.labels, labels),
                 "jaccard": metrics.jaccard_index(test.labels, labels).mean(),
                 "labels_per_person": labels.sum(axis=1).mean(),
-                "overlap": metrics.mean_pairwise_jaccard(labels),
+                "overlap": 1 - pdist(labels, "jaccard").mean(),
                 "happiness_rate": labels[:, amsa.CATEGORIES.index("Happiness")].mean(),
             }
             for rule, labels in rules.items()

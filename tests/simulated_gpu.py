@@ -17,12 +17,12 @@ class FakeGPU(TorchFunctionMode):
         if function == torch.Tensor.device.__get__:
             return FAKE_DEVICE if on_device else torch.device("cpu")
         if name in ("numpy", "__array__") and on_device:
-            raise TypeError("NumPy cannot read a tensor on the GPU")
+            raise RuntimeError("NumPy cannot read a tensor on the GPU")
         if name in ("__getitem__", "__setitem__") and is_on_device(args[0]):
             inputs = list_tensors([args[0], args[2:]])  # an index may stay on the CPU
         may_cross = name in ("copy_", "to", "__set__", "_has_compatible_shallow_copy_type")
         if on_device and not may_cross and any(x.ndim and x.numel() and not is_on_device(x) for x in inputs):
-            raise TypeError(f"{name} got tensors on two devices")
+            raise RuntimeError(f"{name} got tensors on two devices")
 
         result = function(*args, **kwargs)
         devices = [x for x in [*args[1:], kwargs.get("device")] if isinstance(x, torch.device | str)]
@@ -35,7 +35,7 @@ class FakeGPU(TorchFunctionMode):
             for x in list_tensors(result):
                 x.untyped_storage().on_device = True
         if any(is_on_device(x) and x.dtype == torch.float64 for x in list_tensors(result)):
-            raise TypeError("Apple's GPU has no float64")
+            raise RuntimeError("Apple's GPU has no float64")
         return result
 
 

@@ -59,7 +59,6 @@ def test_real_annotations_match_published_counts_and_shipped_statistics(emotic):
 def test_shipped_statistics_agree_with_published_figures():
     shipped = statistics.load_emotic_statistics()
     assert shipped.splits["labels_per_person"].tolist() == pytest.approx([1.96, 6.15, 4.41], abs=0.01)
-    assert np.diag(shipped.co_occurrence).tolist() == shipped.counts["train"].tolist()
     assert shipped.mean_vad["valence"]["Happiness"] > shipped.mean_vad["valence"]["Sadness"] + 1
     means = lesson.load_published_ap().mean()
     assert means.tolist() == pytest.approx(lesson.load_published_map()["map"][means.index].tolist(), abs=0.03)

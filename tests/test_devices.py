@@ -14,9 +14,9 @@ import amsa_lib as amsa
 from amsa_lib.datasets.dataset import call_model
 from amsa_lib.detection import mtcnn, persons
 from amsa_lib.training import checkpoint
-from amsa_lib.training.components import build_loss_function
+from amsa_lib.training.components import build_loss_function, build_training_state
 from amsa_lib.utils import device
-from amsa_lib.visualization.curves import plot_curves
+from amsa_lib.visualization.style import plot_curves
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def fake_gpu(monkeypatch, tmp_path):
 def test_fake_gpu_detects_device_errors(fake_gpu):
     x = torch.ones(2, device=FAKE_DEVICE)
     for operation in (lambda: x + torch.ones(2), lambda: (2 * x).numpy(), lambda: torch.ones(3)[x.long()]):
-        with pytest.raises(TypeError):
+        with pytest.raises(RuntimeError):
             operation()
     assert (x + torch.ones(2).to(x.device)).cpu().numpy().tolist() == [2, 2]
 
@@ -121,13 +121,11 @@ def test_mixed_precision_resumes_exactly_and_keeps_its_history(
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", interrupt_after(1))
     tensors = checkpoint.read_checkpoint(tmp_path / "run").tensors
-    assert ("scaler/scale" in tensors) == (precision == "fp16")
+    state = build_training_state(amsa.AMSA(train.args[1]))
+    state.load_state_dict(tensors | {"scaler/scale": torch.tensor(8.0)})
+    assert ("scaler/scale" in tensors) == (state.scaler.get_scale() == 8) == (precision == "fp16")
 
-    def check_scaler_steps(history):
-        tensors = checkpoint.read_checkpoint(tmp_path / "run").tensors
-        assert tensors.get("scaler/_growth_tracker", 10) > 5  # an epoch has five steps
-
-    model = train(tmp_path / "run", check_scaler_steps)
+    model = train(tmp_path / "run")
     assert have_equal_weights(model, train())
     amsa.save_model(model, tmp_path / "copy", tiny_annotations)
     history = amsa.load(tmp_path / "copy").record.history

@@ -3,22 +3,20 @@ import gc
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from heat_maps import run_deletion_test
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 import amsa_lib as amsa
-from amsa_lib.constants import BRANCHES
-from amsa_lib.course.attention import (
-    correlate_maps,
-    delete_top_cells,
-    randomize_weights,
-    run_deletion_test,
-    run_pointing_game,
-)
+from amsa_lib.constants import BOX, BRANCHES
+from amsa_lib.course.attention import delete_top_cells
+from amsa_lib.datasets.table import select_split
 from amsa_lib.explain.adapter import METHODS
-from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.explain.gradcam import compute_head_gradients, compute_raw_cams
+from amsa_lib.explain.layers import trace_encoder
 
 
 def count_hooks(model):
@@ -111,20 +109,27 @@ def test_attention_is_read_at_every_block(starter, make_config, astronaut):
 
 
 def test_context_map_peaks_on_the_planted_prop(practice_annotations, practice_model):
-    hits = run_pointing_game(practice_model, practice_annotations.query("split == 'test'"))
-    assert len(hits) > 50 and hits["Grad-CAM"].mean() >= 0.9 and hits["random"].mean() < 0.3
+    props = pd.read_csv(amsa.practice_set() / "causes.csv").query("branch == 'context' and person == 0")
+    rows, hits = practice_annotations.query("split == 'test'").drop_duplicates("filename"), []
+    for _, row in rows.merge(props, on="filename", suffixes=("", "_prop"))[:40].iterrows():
+        heat_map = amsa.grad_cam(practice_model, row["path"], row[BOX])[
+            amsa.CATEGORIES.index(row["category"])
+        ]
+        y, x = np.unravel_index(heat_map.argmax(), heat_map.shape)
+        hits.append(row["x1_prop"] <= x <= row["x2_prop"] and row["y1_prop"] <= y <= row["y2_prop"])
+    assert len(hits) == 40 and np.mean(hits) >= 0.9
 
 
 @pytest.mark.parametrize("submodule", ["head", "encoders.context"])
 def test_maps_decorrelate_when_weights_are_randomized(starter, astronaut, submodule):
     image, box = astronaut[0].resize((256, 256)), np.divide(astronaut[1], 2)
-    maps = amsa.grad_cam(starter, image, box)
-    assert correlate_maps(maps, amsa.grad_cam(randomize_weights(starter, submodule), image, box)) < 0.3
-
-
-def test_map_correlation_matches_worked_example():
-    ramp = np.arange(4.0).reshape(2, 2)
-    assert correlate_maps(np.stack([ramp, 0 * ramp, 3 * ramp, -ramp]), ramp) == pytest.approx(1 / 3)
+    randomized, generator = copy.deepcopy(starter), torch.Generator().manual_seed(0)
+    for weight in (x for x in randomized.get_submodule(submodule).parameters() if x.ndim > 1):
+        weight.data = (
+            weight.flatten()[torch.randperm(weight.numel(), generator=generator)].view(weight.shape).detach()
+        )
+    pairs = zip(*(amsa.grad_cam(model, image, box) for model in (starter, randomized)), strict=True)
+    assert np.mean([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in pairs if a.std() and b.std()]) < 0.3
 
 
 def test_clip_maps_match_the_grad_cam_library_from_one_pass(clip, astronaut):
@@ -149,8 +154,34 @@ def test_attention_value_map_is_the_gradient_of_a_value_mask(clip, astronaut):
     with encoder.backbone.blocks[-1].attn.qkv.register_forward_hook(scale_values):
         logits, _ = clip.forward_head(features | {"face": encoder(inputs["face"])}, inputs["has_face"])
     (expected,) = torch.autograd.grad(logits[0, 16], mask)
-    actual = compute_raw_cams(clip, inputs, "face", features, "attention-value")[16]
-    torch.testing.assert_close(actual.flatten(), expected[1:, 0], atol=1e-5, rtol=1e-3)
+    trace = trace_encoder(encoder, inputs["face"], "attention-value")
+    jacobian = compute_head_gradients(clip, features | {"face": trace.embedding}, inputs["has_face"], "face")
+    actual = trace.compute_maps(jacobian)[0][16].flatten()
+    assert 180 < actual.count_nonzero() < 196  # a few tokens store global information
+    torch.testing.assert_close(actual, expected[1:, 0] * (actual != 0), atol=1e-5, rtol=1e-3)
+
+
+def test_attention_value_marks_the_smile(clip, astronaut):
+    heat_map = amsa.grad_cam(clip, *astronaut, "face", "attention-value")[amsa.CATEGORIES.index("Happiness")]
+    mouth = (
+        amsa.find_faces([astronaut[0].crop(astronaut[1])])[0].landmarks[3:].mean(axis=0) + astronaut[1][:2]
+    )
+    assert np.abs(np.unravel_index(heat_map.argmax(), heat_map.shape) - mouth[::-1]).max() < 20
+
+
+def test_maps_agree_with_the_shares_on_real_images(clip, emotic):
+    """The shares come from `predict`, and so do not pass through the code of the maps."""
+    agreements = []
+    for _, row in select_split(emotic, "test").drop_duplicates("path")[:4].iterrows():
+        inputs = amsa.look_at(clip, row["path"], row[BOX]).inputs
+        scores = [
+            amsa.predict(clip, row["path"], row[BOX], branches=x)[amsa.CATEGORIES]
+            for x in (None, BRANCHES[:2])
+        ]
+        shares = (scores[0] - scores[1]).to_numpy()[0]
+        sums = compute_raw_cams(clip, inputs, "context", method="attention-value").sum(dim=(1, 2)).numpy()
+        agreements += (np.sign(sums) == np.sign(shares))[np.abs(shares) > 0.01].tolist()
+    assert len(agreements) > 30 and np.mean(agreements) >= 0.9
 
 
 def test_attention_value_is_refused_without_a_class_token(starter, astronaut):
@@ -164,8 +195,11 @@ def test_deletion_grays_out_the_top_fifth():
 
 
 def test_deleting_grad_cam_cells_lowers_the_score_most(practice_annotations, practice_model):
-    falls = run_deletion_test(practice_model, practice_annotations, image_count=12).mean()
-    assert falls["Grad-CAM"] > 1.5 * falls[["center", "random"]].max() and falls["Grad-CAM"] > 0.5
+    logit_decreases = run_deletion_test(practice_model, practice_annotations, image_count=12).mean()
+    assert (
+        logit_decreases["Grad-CAM"] > 1.5 * logit_decreases[["center", "random"]].max()
+        and logit_decreases["Grad-CAM"] > 0.5
+    )
 
 
 @pytest.mark.parametrize("branch", ["body", "context"])

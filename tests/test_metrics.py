@@ -3,13 +3,13 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.distance import pdist
+from scipy.special import expit
 from sklearn.metrics import average_precision_score, f1_score, jaccard_score
 
-from amsa_lib.course.evaluation import fit_jaccard_thresholds
 from amsa_lib.inference.thresholds import (
     compute_scores,
     estimate_label_rates,
+    fit_calibration,
     fit_decision_rule,
     select_labels,
 )
@@ -53,23 +53,6 @@ def test_mae_ignores_missing_ratings():
     assert errors[0] == 2.5 and np.isnan(errors[1])
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_jaccard_thresholds_are_no_worse_than_constant_labels(seed):
-    rng = np.random.default_rng(seed)
-    labels, noise = rng.random((200, 8)) < np.linspace(0.1, 0.8, 8), rng.uniform(0.01, 0.4, (200, 8))
-    baseline = metrics.jaccard_index(labels, metrics.find_best_constant_labels(labels)).mean()
-    for scores, minimum in [(noise, baseline), (noise + 0.5 * labels, 0.95)]:
-        assert (
-            metrics.jaccard_index(labels, scores > fit_jaccard_thresholds(labels, scores)).mean() >= minimum
-        )
-
-
-def test_jaccard_thresholds_stay_within_score_range():
-    scores = np.random.default_rng(0).uniform(0.3, 0.6, (50, 2))
-    common, rare = fit_jaccard_thresholds(np.tile([True, False], (50, 1)), scores)
-    assert 0.29 < common < scores[:, 0].min() and scores[:, 1].max() <= rare < 0.6
-
-
 def test_bootstrap_resamples_whole_groups():
     weights = metrics.sample_bootstrap_weights(np.array(["a", "b", "a", "c"]))
     assert (weights[:, 0] == weights[:, 2]).all()
@@ -77,7 +60,7 @@ def test_bootstrap_resamples_whole_groups():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_macro_f1_and_label_overlap_match_libraries(seed):
+def test_macro_f1_matches_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     (labels, predicted), weights = (
         rng.random((2, 300, 5)) < np.linspace(0.1, 0.7, 5),
@@ -87,7 +70,6 @@ def test_macro_f1_and_label_overlap_match_libraries(seed):
     assert metrics.macro_f1(labels, predicted, weights) == pytest.approx([expected])
     shuffled = [metrics.macro_f1(labels, rng.permutation(predicted), np.ones(300)) for _ in range(300)]
     assert metrics.shuffled_macro_f1(labels, predicted) == pytest.approx(np.mean(shuffled), abs=0.003)
-    assert metrics.mean_pairwise_jaccard(labels) == pytest.approx(1 - pdist(labels, "jaccard").mean())
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (0.3, 1), (4, -2)])
@@ -121,3 +103,10 @@ def test_labels_are_ranked_by_odds_ratio_and_limited():
 def test_label_rates_are_weighted_by_labels_per_person():
     val_labels = np.array([[1, 1], [1, 0]])  # 1.5 labels per person, and 0.5 in train
     assert estimate_label_rates(val_labels, [0.2, 0.3]) == pytest.approx([0.8, 0.45])
+
+
+def test_category_that_is_predicted_badly_gets_a_flat_slope():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(2000, 3))
+    slopes, _ = fit_calibration(logits, rng.random((2000, 3)) < expit(logits * [2, 1, 0]))
+    assert slopes == pytest.approx([2, 1, 0], abs=0.2) and slopes.min() > 0

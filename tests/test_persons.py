@@ -45,7 +45,8 @@ def create_candidates(*rows):
         "merged",
         "poster",
         "close-up",
-        "small face", "faceless close-up",
+        "small face",
+        "faceless close-up",
     ],
 )
 def test_faces_resolve_body_detections(bodies, faces, expected_centers):

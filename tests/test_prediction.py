@@ -124,7 +124,11 @@ def test_branch_logits_of_a_linear_head_add_up(tiny_annotations, make_config, as
         for b in (["face"], ["body", "context"], None)
     )
     biases = np.array(list(model.record.calibration_biases.values()))
-    constant = np.array(list(model.record.calibration_slopes.values())) * model.head.output.bias[:26].detach().numpy() + biases
+    constant = (
+        np.array(list(model.record.calibration_slopes.values()))
+        * model.head.output.bias[:26].detach().numpy()
+        + biases
+    )
     np.testing.assert_allclose(face + rest - constant, whole, atol=1e-4)
 
 

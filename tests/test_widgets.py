@@ -11,14 +11,11 @@ import torch
 
 import amsa_lib as amsa
 from amsa_lib.course import dataset, detection, evaluation, linear_probe, training
-from amsa_lib.course.attention import plot_deletion_test, plot_spatial_attention
-from amsa_lib.course.evaluation import plot_precision_recall
-from amsa_lib.course.lesson import load_results, load_sample_images
 from amsa_lib.course.plots import plot_category_ap
-from amsa_lib.course.prediction import plot_prediction
+from amsa_lib.course.widgets import Explorer, create_dropdown
 from amsa_lib.datasets.statistics import load_emotic_statistics
-from amsa_lib.visualization.curves import plot_curves
-from amsa_lib.visualization.style import RC_PARAMS, render_figure
+from amsa_lib.errors import check_choice
+from amsa_lib.visualization.style import RC_PARAMS, plot_curves, render_figure
 
 BOXES = np.array([[10, 10, 110, 110], [30, 30, 130, 130], [15, 15, 120, 110], [200, 200, 300, 300.0]])
 CUSTOM_CATEGORIES = {"Engagement": "reading", "Happiness": "smiling", "Excitement": r"$\cheering$"}
@@ -28,13 +25,10 @@ FACTORIES = {  # each takes a function that returns a fixture by name
     "vad": lambda get: dataset.explore_vad(load_emotic_statistics()),
     "iou": lambda get: detection.explore_iou(),
     "nms": lambda get: detection.explore_nms(get("astronaut")[0], BOXES, np.array([0.9, 0.8, 0.7, 0.6])),
-    "cascade": lambda get: detection.explore_cascade(load_sample_images()),
     "focal_loss": lambda get: training.explore_focal_loss(torch.randn(50, 26), torch.rand(50, 26) < 0.2),
-    "fusion_weights": lambda get: training.explore_fusion_weights(get("model"), get("tiny_annotations")),
     "threshold": lambda get: evaluation.explore_threshold(get("report")),
     "errors": lambda get: evaluation.explore_errors(get("report")),
     "prompts": lambda get: linear_probe.explore_prompts([get("astronaut")[0]] * 3, torch.randn(3, 512), "x"),
-    "prior": lambda get: linear_probe.explore_prior(load_emotic_statistics()),
 }
 
 
@@ -86,7 +80,6 @@ def test_widgets_and_plots_support_custom_categories_and_a_disabled_branch(
     )
     report, branches = amsa.evaluate(model, annotations, "val"), list(model.encoders)
 
-    assert list(training.explore_fusion_weights(model, annotations).controls) == branches
     [panel] = amsa.AttentionExplorer(model, astronaut[0], [astronaut[1]]).data["panels"]
     assert list(panel["people"][0]["maps"]) == branches
     assert set(panel["categories"]) == set(CUSTOM_CATEGORIES.values())
@@ -95,34 +88,20 @@ def test_widgets_and_plots_support_custom_categories_and_a_disabled_branch(
     evaluation.explore_errors(report)
 
     if disabled_branch == "context":
-        row = amsa.predict(model, astronaut[0], [astronaut[1]]).iloc[0]
-        assert "of the 3 categories" in render_figure(plot_prediction(row, model.record)).info["alt"]
         assert "Published" not in render_figure(plot_category_ap(report.categories, "AP")).info["alt"]
-        assert "smiling" in render_figure(plot_precision_recall(report, model.categories)).info["alt"]
 
 
 def test_errors_are_plain_text_and_hide_the_stale_image(astronaut):
-    explorer = detection.explore_cascade({"valid": astronaut, "invalid": (astronaut[0], (1, 2, 3))})
+    def render(name):
+        check_choice("name", name, ["valid"])
+        return astronaut[0]
+
+    explorer = Explorer(render, name=create_dropdown("Name", ["valid", "invalid"]))
     explorer.controls["name"].value = "invalid"
-    assert "box" in explorer.message.value.lower() and explorer.view.layout.visibility == "hidden"
+    assert "Unknown name" in explorer.message.value and explorer.view.layout.visibility == "hidden"
     assert isinstance(explorer.message, ipywidgets.Label)
     explorer.controls["name"].value = "valid"
     assert explorer.message.value == "" and explorer.view.layout.visibility == "visible"
-
-
-def test_spatial_attention_is_scaled_to_the_range_of_each_block(starter, astronaut):
-    attention = amsa.cbam_gates(starter, astronaut[0])
-    figure = plot_spatial_attention(astronaut[0], attention)
-    limits = {axes.get_title("left").split()[0]: axes.images[-1].get_clim() for axes in figure.axes[:-1]}
-    assert limits == {name: (x.spatial.min(), x.spatial.max()) for name, x in attention.items()}
-
-
-def test_deletion_plot_shows_each_mean_and_interval():
-    results = load_results("deletion")
-    [axes] = plot_deletion_test(results).axes
-    assert [bar.get_width() for bar in axes.patches] == results["mean"].tolist()
-    intervals = np.array(axes.collections[0].get_segments())[..., 0]
-    assert intervals == pytest.approx(results[["low", "high"]].to_numpy())
 
 
 def test_gradient_shares_match_a_manual_computation():
@@ -135,8 +114,8 @@ def test_importing_and_plotting_leave_rc_params_unchanged():
     code = f"""
 import matplotlib
 before = matplotlib.rcParams.copy()
-from amsa_lib.visualization import curves, style
-style.render_figure(curves.plot_curves({HISTORY}, "data"))
+from amsa_lib.visualization import style
+style.render_figure(style.plot_curves({HISTORY}, "data"))
 assert dict.__eq__(matplotlib.rcParams, before)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,18 +16,8 @@ from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.ops.boxes import validate_boxes
 from amsa_lib.utils.image import read_image
+from amsa_lib.visualization import style
 from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, resize_to_fit
-from amsa_lib.visualization.style import (
-    BASELINE_COLOR,
-    BRANCH_COLORS,
-    PRIMARY_COLOR,
-    SECONDARY_COLOR,
-    TERTIARY_COLOR,
-    TEXT_COLOR,
-    StyledFigure,
-    apply_style,
-    rotate_tick_labels,
-)
 
 GALLERY_SIZE = 8
 
@@ -73,17 +63,17 @@ def draw_branch_inputs(image: Image.Image, box: ArrayLike, size: int = 280) -> I
         crop = Image.new("RGB", (1, 1), "#eeeeee") if is_missing else image.crop(regions[branch][0].tolist())
         crop, _ = resize_to_fit(crop, size, size)
         border = (0, 0, crop.width - 1, crop.height - 1)
-        panels.append(draw_boxes(crop, border, BRANCH_COLORS[branch], width=5))
+        panels.append(draw_boxes(crop, border, style.BRANCH_COLORS[branch], width=5))
     face_caption = "face: none found" if np.isnan(regions["face"]).any() else "face: found in the body box"
     return make_grid(panels, [face_caption, "body: the person's box", "context: the whole scene"])
 
 
-@apply_style
+@style.apply_style
 def plot_bars(values: Mapping[str, float], title: str, xlabel: str, baselines: Sequence[str] = ()) -> Figure:
     """Plot a horizontal bar for each item of `values`. The keys in `baselines` are gray."""
-    figure, names = StyledFigure(9, 1.1 + 0.36 * len(values)), list(values.keys())
+    figure, names = style.StyledFigure(9, 1.1 + 0.36 * len(values)), list(values.keys())
     axes = figure.add_subplot(title=title, xlabel=xlabel)
-    colors = [BASELINE_COLOR if name in baselines else PRIMARY_COLOR for name in names]
+    colors = [style.BASELINE_COLOR if name in baselines else style.PRIMARY_COLOR for name in names]
     bars = axes.barh(names, [values[name] for name in names], 0.65, color=colors)
     axes.bar_label(bars, fmt="%.3g", padding=3)
     axes.invert_yaxis()
@@ -91,40 +81,40 @@ def plot_bars(values: Mapping[str, float], title: str, xlabel: str, baselines: S
     return figure
 
 
-@apply_style
+@style.apply_style
 def plot_category_ap(categories: pd.DataFrame, title: str) -> Figure:
     """Plot `Report.categories`, the most frequent first. EMOTIC's get a second panel with published AP."""
     emotic_counts = load_emotic_statistics().counts["test"]
     is_emotic = categories.index.isin(emotic_counts.index).all()
     counts = emotic_counts[categories.index] if is_emotic else categories["positives"]
     table = categories.loc[counts.sort_values(ascending=False).index]
-    figure = StyledFigure(10, 6.2 if is_emotic else 3.8)
+    figure = style.StyledFigure(10, 6.2 if is_emotic else 3.8)
     panels = figure.subplots(2 if is_emotic else 1, sharex=True, sharey=True, squeeze=False)[:, 0]
-    panels[0].bar(table.index, table["random"], color=BASELINE_COLOR, alpha=0.5, label="random scores")
+    panels[0].bar(table.index, table["random"], color=style.BASELINE_COLOR, alpha=0.5, label="random scores")
     errors = [table["ap"] - table["low"], table["high"] - table["ap"]]
     panels[0].errorbar(table.index, table["ap"], errors, fmt="o", lw=1, label="the model, with 95% interval")
     panels[0].set(title=title, ylabel="AP", ylim=(0, 125), yticks=range(0, 101, 25))
     panels[0].legend(ncols=2, loc="upper right")
     if is_emotic:
-        colors = [PRIMARY_COLOR, SECONDARY_COLOR, TERTIARY_COLOR, TEXT_COLOR]
+        colors = [style.PRIMARY_COLOR, style.SECONDARY_COLOR, style.TERTIARY_COLOR, style.TEXT_COLOR]
         for (method, ap), marker, color in zip(load_published_ap().items(), "os^D", colors, strict=True):
             panels[1].plot(ap[table.index], marker, color=color, label=method, ms=5)
         published_title = "Published, on full EMOTIC: other people, so not comparable with the above"
         panels[1].set(title=published_title, ylabel="AP")
         panels[1].legend(ncols=4, loc="upper right")
-    rotate_tick_labels(panels[-1])
+    style.rotate_tick_labels(panels[-1])
     return figure
 
 
-@apply_style
+@style.apply_style
 def plot_differences(table_name: str, xlabel: str, data_keys: Sequence[str] = tuple(DATA_NAMES)) -> Figure:
     """Plot the differences in `load_results(table_name)` with 95% intervals, for each of `data_keys`."""
-    figure = StyledFigure(9.5, 1.5 + 0.33 * len(load_results(table_name, data_keys[0])))
+    figure = style.StyledFigure(9.5, 1.5 + 0.33 * len(load_results(table_name, data_keys[0])))
     panels = figure.subplots(1, len(data_keys), sharey=True, squeeze=False)[0]
     for axes, key in zip(panels, data_keys, strict=True):
         table = load_results(table_name, key)
         margins = table["high"] - table["difference"]
-        axes.axvline(0, color=BASELINE_COLOR, ls="--")
+        axes.axvline(0, color=style.BASELINE_COLOR, ls="--")
         axes.errorbar(table["difference"], table.index, xerr=margins, fmt="o", capsize=3, lw=1.5)
         axes.set(title=f"On {DATA_NAMES[key]}", xlabel=xlabel, ylim=(len(table) - 0.5, -0.5))
     return figure

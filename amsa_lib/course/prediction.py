@@ -13,14 +13,8 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.inference.predict import predict
 from amsa_lib.models.amsa import EmotionModel
 from amsa_lib.utils.image import ImageSource, read_image
+from amsa_lib.visualization import style
 from amsa_lib.visualization.drawing import draw_boxes, resize_to_fit
-from amsa_lib.visualization.style import (
-    BASELINE_COLOR,
-    BRANCH_COLORS,
-    StyledFigure,
-    apply_style,
-    render_figure,
-)
 
 VIEW_TITLES = {"face": "The face alone", "body": "With the body", "context": "With the scene"}
 
@@ -33,7 +27,7 @@ def score_views(model: EmotionModel, image: Image.Image, row: pd.Series) -> pd.D
     return pd.DataFrame(rows | {"context": row}).loc[model.record.categories].astype(float)
 
 
-@apply_style
+@style.apply_style
 def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike | None = None) -> Image.Image:
     """Draw `score_views` for the person in `box`, or else for the largest detected person.
 
@@ -51,16 +45,16 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
 
     thumbnail, scale = resize_to_fit(image, 480, 480)
     regions = {"face": row[FACE_BOX], "body": row[BOX], "context": (0, 0, *image.size)}
-    figure = StyledFigure(9.6, 5.2)
+    figure = style.StyledFigure(9.6, 5.2)
     grid = figure.subplots(2, scores.shape[1], height_ratios=[5, 3], sharey="row")
     for view, (image_axes, score_axes) in zip(scores.columns, grid.T, strict=True):
         corners = [round(scale * edge) for edge in regions[view]]
         panel = Image.blend(thumbnail, Image.new("RGB", thumbnail.size, "white"), 0.88)
         panel.paste(thumbnail.crop(corners), corners[:2])
-        image_axes.imshow(draw_boxes(panel, corners, BRANCH_COLORS[view], width=6))
+        image_axes.imshow(draw_boxes(panel, corners, style.BRANCH_COLORS[view], width=6))
         image_axes.set(title=VIEW_TITLES[view], xticks=[], yticks=[], frame_on=False)
-        score_axes.barh(names, scores[view][names], 0.65, color=BRANCH_COLORS[view])
-        score_axes.plot(means[names], names, color=BASELINE_COLOR, marker="|", mew=3, ms=18, ls="")
+        score_axes.barh(names, scores[view][names], 0.65, color=style.BRANCH_COLORS[view])
+        score_axes.plot(means[names], names, color=style.BASELINE_COLOR, marker="|", mew=3, ms=18, ls="")
         for y, name in enumerate(names):
             score, change = scores[view][name], changes[view][name]
             text = f"{score:.2f}" if np.isnan(change) else f"{score:.2f} ({change:+z.2f})"
@@ -68,7 +62,7 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
             score_axes.text(max(score, means[name]) + 0.03, y, text, va="center", size=10, weight=weight)
         score_axes.set(xlim=(0, 1.5), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
     figure.supxlabel("Scores from only the framed pixels (and their change). Gray: the mean score.", size=11)
-    return render_figure(figure)
+    return style.render_figure(figure)
 
 
 def rank_by_evidence(scores: pd.Series, mean_scores: pd.Series, max_count: int) -> list[str]:

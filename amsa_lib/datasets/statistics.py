@@ -13,11 +13,8 @@ from amsa_lib.constants import DATA_DIRECTORY, VAD
 class Statistics:
     splits: pd.DataFrame  # split x (people, images, labels_per_person, sharing_an_image, also_in_train)
     counts: pd.DataFrame  # category x split: people with the label
-    labels_per_person: pd.DataFrame  # label count x split: people
-    co_occurrence: pd.DataFrame  # category x category: training people with both
     vad: pd.DataFrame  # (category or "everyone", dimension) x rating 1-10: people
     valence_arousal: pd.DataFrame  # (category or "everyone", arousal) x valence: people
-    box_sizes: pd.DataFrame  # lower bin edge of the box's longer side x split: people
 
     @property
     def rates(self) -> pd.Series:

@@ -119,7 +119,8 @@ def run_network(stage: str, pixels: np.ndarray) -> list[np.ndarray]:
     if len(pixels) == 0:  # the networks do not accept an empty batch
         return [output[:0] for output in run_network(stage, np.zeros((1, *pixels.shape[1:]), np.uint8))]
     inputs = torch.from_numpy((pixels - np.float32(127.5)) / 128).permute(0, 3, 1, 2)
-    return [output.numpy() for output in load_mtcnn_stage(stage)(inputs)]
+    with torch.autocast("cpu", enabled=False):
+        return [output.numpy() for output in load_mtcnn_stage(stage)(inputs)]
 
 
 @cache

@@ -156,7 +156,7 @@ def compute_raw_cams(
         trace = trace_encoder(model.encoders[branch], inputs[branch], method)
         features = features | {branch: trace.embedding}
         if method == "Grad-CAM":
-            return trace.compute_maps(compute_head_gradients(model, features, inputs["has_face"], branch))
+            return trace.compute_maps(compute_head_gradients(model, features, inputs["has_face"], branch))[0]
         return compute_share_maps(model, features, inputs["has_face"], branch, trace)
 
 
@@ -165,14 +165,14 @@ def compute_share_maps(
 ) -> Tensor:
     """Return maps (K, h, w) that are measured from the average image: each sums to the branch's share.
 
-    The share is what the logit loses without the branch. The average image's part of a raw map lies wherever
-    the pooling puts weight, so it is removed in that proportion.
+    The share is what the logit loses without the branch. A raw map's sum misses it by an offset, which is
+    divided among the cells in proportion to the size of their contributions.
     """
-    maps = trace.compute_maps(compute_head_gradients(model, features, has_face, branch))
+    maps, sizes = trace.compute_maps(compute_head_gradients(model, features, has_face, branch))
     others = {name: x for name, x in features.items() if name != branch}
     shares = model.forward_subset(features, has_face)[0][0] - model.forward_subset(others, has_face)[0][0]
-    pooling = 1 / maps[0].numel() if trace.pooling is None else trace.pooling
-    return maps + (shares - maps.sum(dim=(1, 2)))[:, None, None] * pooling
+    weights = sizes / sizes.sum(dim=(1, 2), keepdim=True).clamp(min=1e-30)
+    return maps + (shares - maps.sum(dim=(1, 2)))[:, None, None] * weights
 
 
 def compute_head_gradients(model: AMSA, features: Features, has_face: Tensor, branch: str) -> Tensor:

@@ -19,8 +19,8 @@ class Trace(NamedTuple):
     """One forward pass of an encoder, from which any number of maps can be computed."""
 
     embedding: Tensor  # (1, D)
-    compute_maps: Callable[[Tensor], Tensor]  # the logits' Jacobian (K, D) -> signed maps (K, h, w)
-    pooling: Tensor | None = None  # each cell's weight in the embedding (h, w), if they are not equal
+    # The logits' Jacobian (K, D) -> signed maps (K, h, w), and the size of each cell's contribution.
+    compute_maps: Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 @torch.inference_mode(False)
@@ -93,18 +93,18 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
         embedding = vit.forward_head(vit.norm(class_token)[None, None])
         embedding = F.normalize(embedding) if encoder.is_clip else embedding
 
-    grid_size = vit.patch_embed.dynamic_feat_size(image.shape[2:])
-
-    def compute_maps(jacobian: Tensor) -> Tensor:
+    def compute_maps(jacobian: Tensor) -> tuple[Tensor, Tensor]:
         if method == "Grad-CAM":
-            maps = backpropagate(embedding, offset, jacobian) / (len(tokens) - prefix_count) @ activations.T
-        else:
+            gradients = backpropagate(embedding, offset, jacobian) / (len(tokens) - prefix_count)
+            parts = (gradients @ activations.T)[:, None]
+        else:  # a token with an outlying norm stores global information, and says nothing about its patch
+            is_local = tokens.norm(dim=1) < 2 * tokens.norm(dim=1).median()
             gradients = backpropagate(embedding, attended, jacobian)
-            maps = torch.einsum("khd,lh,lhd->kl", gradients, weights, values)
-        return maps[:, prefix_count:].unflatten(1, grid_size).detach()
+            parts = torch.einsum("khd,lh,lhd->khl", gradients, weights, values) * is_local
+        parts = parts[..., prefix_count:].unflatten(2, vit.patch_embed.dynamic_feat_size(image.shape[2:]))
+        return parts.detach().sum(dim=1), parts.detach().abs().sum(dim=1)
 
-    pooling = weights[prefix_count:].detach().sum(dim=1).view(grid_size)
-    return Trace(embedding.detach(), compute_maps, pooling / pooling.sum())
+    return Trace(embedding.detach(), compute_maps)
 
 
 @torch.inference_mode(False)
@@ -125,11 +125,12 @@ def trace_encoder(encoder: Encoder, image: Tensor, method: str = "Grad-CAM") -> 
     with layer.register_forward_hook(start_graph), torch.no_grad():
         embedding = encoder.embed(encoder.normalize(image))
 
-    def compute_maps(jacobian: Tensor) -> Tensor:
+    def compute_maps(jacobian: Tensor) -> tuple[Tensor, Tensor]:
         gradients = backpropagate(embedding, activations[0], jacobian)[:, 0]
         weights = reshape_to_feature_map(gradients, encoder.backbone).mean(dim=(2, 3))  # (K, C)
         feature_map = reshape_to_feature_map(activations[0].detach(), encoder.backbone)[0]  # (C, h, w)
-        return torch.einsum("kc,chw->khw", weights, feature_map)
+        maps = torch.einsum("kc,chw->khw", weights, feature_map)
+        return maps, torch.ones_like(maps)  # average pooling weights all cells equally
 
     return Trace(embedding.detach(), compute_maps)
 

@@ -57,12 +57,6 @@ def shuffled_macro_f1(labels: np.ndarray, predicted_labels: np.ndarray) -> np.nd
     return weighted_mean(np.where(label_rates > 0, f1, np.nan))
 
 
-def mean_pairwise_jaccard(labels: np.ndarray) -> float:
-    """The mean Jaccard index between the label sets of two different samples: 1 if all are equal."""
-    total = sum(jaccard_index(row, labels[index + 1 :]).sum() for index, row in enumerate(labels))
-    return float(total / max(len(labels) * (len(labels) - 1) / 2, 1))
-
-
 def mean_absolute_error(targets: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """Eq. 16 for each sample, over the last axis, ignoring NaN."""
     return weighted_mean(np.abs(targets - predictions))

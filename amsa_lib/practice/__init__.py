@@ -43,15 +43,6 @@ def resolve_data_path(path: str | Path | None = None) -> str | Path:
     return path or os.environ.get("AMSA_DATA") or practice_set()
 
 
-def load_causes(directory: Path | None = None) -> pd.DataFrame:
-    """Return one row per visible label: filename, person (from 0 in each image), category, branch and box.
-
-    Args:
-        directory: A result of `practice_set`. The default is `practice_set()`.
-    """
-    return pd.read_csv((directory or practice_set()) / "causes.csv")
-
-
 def write_dataset(directory: Path, image_counts: tuple[int, int, int], seed: int) -> None:
     from scipy.io import savemat
 

@@ -5,7 +5,7 @@ import textwrap
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from amsa_lib.constants import BOX, FACE_BOX
 from amsa_lib.datasets.table import get_categories
@@ -74,7 +74,7 @@ def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image
             crop = image.crop(validate_boxes(row[BOX], image.size)[0].tolist())
         except AmsaError:
             crop, labels = Image.new("RGB", (1, 1), "lightgray"), "invalid box or image"
-        crops.append(drawing.resize_to_fit(crop, 160, 160)[0])
+        crops.append(ImageOps.pad(crop, (160, 160), color="white"))
         captions.append(textwrap.fill(f"{row['split']}: {labels}", 20, max_lines=2, placeholder=" …"))
     if not crops:
         raise AmsaError("No row of the table has an image.")

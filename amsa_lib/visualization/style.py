@@ -1,14 +1,16 @@
-"""The shared plot style. The palette is Okabe and Ito's, which is safe for color-blind readers."""
+"""The plot style, and training curves. The palette is Okabe and Ito's, safe for color-blind readers."""
 
 import io
 from collections.abc import Callable
 from typing import Any
 
 import matplotlib
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 FACE_COLOR, BODY_COLOR, CONTEXT_COLOR = "#E69F00", "#0072B2", "#009E73"  # reserved for the branches
@@ -68,3 +70,27 @@ def render_figure(figure: Figure) -> Image.Image:
     titles = [figure.get_suptitle(), *(axes.get_title("left") or axes.get_xlabel() for axes in figure.axes)]
     image.info["alt"] = "; ".join(filter(None, titles))
     return image
+
+
+@apply_style
+def plot_curves(history: pd.DataFrame | list[dict[str, float]], data_name: str) -> Figure:
+    """Plot the loss and the validation mAP by epoch.
+
+    Args:
+        history: One row per epoch, as in `model.record.history`.
+        data_name: The training data's name, for the title.
+    """
+    history, figure = pd.DataFrame(history), StyledFigure(9, 3.4)
+    loss_axes, map_axes = figure.subplots(1, 2)
+    epochs, best = history["epoch"], history.loc[history["val_map"].idxmax()]
+    loss_axes.plot(epochs, history["loss"], "o-", color=SPLIT_COLORS["train"], label="train")
+    loss_axes.plot(epochs, history["val_loss"], "o-", color=SPLIT_COLORS["val"], label="validation")
+    map_axes.plot(epochs, history["val_map"], "o-", color=SPLIT_COLORS["val"], label="the model")
+    map_axes.plot(best["epoch"], best["val_map"], "o", ms=13, mfc="none", color="black", label="best epoch")
+    map_axes.axhline(best["val_random_map"], color=BASELINE_COLOR, ls="--", label="random scores")
+    for axes, label in [(loss_axes, "loss"), (map_axes, "validation mAP")]:
+        axes.set(xlabel="epoch", ylabel=label)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.legend()
+    figure.suptitle(f"Training on {data_name}", x=0.01, ha="left")
+    return figure

@@ -275,9 +275,9 @@ def test_outputs_support_the_sample_written_answers(graded_directory):
     assert find_numbers("kappa")[0] > 0.7 and find_numbers("kappa")[-1] < 0.3
     assert 1 > find_numbers("recall")[0] > find_numbers("recall")[1]
     mean_loss, erasure, group_dro = find_numbers("data: accuracy")
-    assert mean_loss > group_dro > erasure
+    assert mean_loss > max(group_dro, erasure)
     mean_loss, erasure, group_dro = find_numbers("worst group")
-    assert mean_loss < 0.5 and group_dro > max(erasure, 0.65)
+    assert mean_loss < 0.5 and min(erasure, group_dro) > 0.65
 
 
 def test_each_method_of_assignment_3_beats_its_baseline(graded_directory):

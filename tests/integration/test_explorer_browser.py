@@ -85,7 +85,11 @@ def check_offline_actions(root, keyboard):
 
 
 def check_kernel_actions(root, page):
-    clip, starter, status = root.locator(".panel").first, root.locator(".panel").nth(1), root.locator(".status")
+    clip, starter, status = (
+        root.locator(".panel").first,
+        root.locator(".panel").nth(1),
+        root.locator(".status"),
+    )
     evidence, attention = read_evidence(clip), read_canvas(root.get_by_role("img", name="spatial attention"))
     root.get_by_text("More: your own photo").click()
     root.get_by_role("button", name="Paint").click()

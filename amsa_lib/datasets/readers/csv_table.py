@@ -5,7 +5,7 @@ import difflib
 import io
 import re
 import zipfile
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -46,7 +46,7 @@ class AnnotationTable:
             raise AmsaError(
                 f"{self.name} needs a header row with the column 'filename', then one row per person."
             )
-        cells = pd.DataFrame([names, *rows.values()], [header_number, *rows]).fillna("")[1:]
+        cells = pd.DataFrame(zip_longest(names, *rows.values(), fillvalue=""), columns=[0, *rows]).T[1:]
         if (is_too_long := cells.iloc[:, len(names) :].ne("").any(axis=1)).any():
             raise AmsaError(f"{self.name}, row {is_too_long.idxmax()} has more cells than the header.")
         names = [name or f"column {index + 1}" * any(cells[index]) for index, name in enumerate(names)]

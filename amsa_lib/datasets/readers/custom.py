@@ -65,7 +65,7 @@ def parse_labels(table: AnnotationTable, columns: list[str]) -> pd.DataFrame:
     is_required = table.file.suffix.lower() != ".json"  # a COCO file lacks the classes that it does not use
     labels = {name: table.parse_booleans(table.get_column(name, is_required)) for name in columns}
     names = table.get_column("labels", required=False).str.split("[,;|]").explode().str.strip(" []'\"")
-    for name in names[~names.str.lower().isin(MISSING_VALUES)].unique():
+    for name in sorted(set(names[~names.str.lower().isin(MISSING_VALUES)]), key=lambda x: (x.lower(), x)):
         labels[name] = table.cells.index.isin(names.index[names == name]) | labels.get(name, False)
     return pd.DataFrame(labels, table.cells.index, dtype=bool)
 
