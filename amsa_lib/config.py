@@ -80,9 +80,7 @@ class Config:
         if not self.sizes:
             raise AmsaError("At least one of face, body and context must be True.")
         if self.fusion == "ridge" and (self.cbam or self.finetune or self.teacher or self.initial_weights):
-            raise AmsaError(
-                "fusion='ridge' requires cbam=False, finetune=False, no teacher and no initial_weights."
-            )
+            raise AmsaError("fusion='ridge' excludes cbam, finetune, teacher and initial_weights.")
         if self.descriptions and not self.has_text_prior:
             raise AmsaError("descriptions require fusion='ridge' and word_prior > 0, as in the clip preset.")
 

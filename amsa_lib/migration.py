@@ -1,8 +1,6 @@
 """Runs of formats 1 and 2 are converted as they are read. Their files are never modified."""
 
 import re
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -58,13 +56,6 @@ def migrate_run(metadata: dict[str, Any], tensors: dict[str, Tensor], version: i
             metadata.pop(name, None)
 
 
-def replay_schedule(history: list[dict[str, float]], step_epoch: Callable[[dict[str, float]], None]) -> None:
-    """Formats 1 and 2 stored no scheduler, so repeat its steps for each epoch of `history`."""
-    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of a step before optimizer.step()
-        for metrics in history:
-            step_epoch(metrics)
-
-
 def restore_table(annotations: pd.DataFrame, record: ModelMetadata) -> pd.DataFrame | None:
     """Return the table with the splits that an older run had, or None if it is not that run's data."""
     if record.dataset_hash.startswith("format1:"):
@@ -79,15 +70,11 @@ def restore_table(annotations: pd.DataFrame, record: ModelMetadata) -> pd.DataFr
         rows["split"] = np.array(SPLITS)[np.searchsorted([0.7, 0.85], position)]  # its automatic split
         if record.dataset_hash == hash_format_2(rows, record):
             return rows.drop(columns="file_hash").assign(is_leaked=False)
-        if (
-            "train" not in set(annotations["split"])
-            or rows["file_hash"].isin(record.image_hashes["train"]).any()
-        ):
+        has_train = (annotations["split"] == "train").any()
+        if not has_train or rows["file_hash"].isin(record.image_hashes["train"]).any():
             return None
     if record.dataset_hash.startswith("format") and record.trained_on == annotations["dataset"].iloc[0]:
-        logger.warning(
-            "This older run's training files are not all here. Edited or moved ones cannot be excluded."
-        )
+        logger.warning("This older run's training files are absent. If edited, they cannot be excluded.")
     return None
 
 

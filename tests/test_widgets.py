@@ -11,11 +11,12 @@ import torch
 
 import amsa_lib as amsa
 from amsa_lib.course import dataset, detection, evaluation, linear_probe, training
+from amsa_lib.course.lesson import render_figure
 from amsa_lib.course.plots import plot_category_ap
 from amsa_lib.course.widgets import Explorer, create_dropdown
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.errors import check_choice
-from amsa_lib.visualization.style import RC_PARAMS, plot_curves, render_figure
+from amsa_lib.visualization.style import RC_PARAMS, plot_curves
 
 BOXES = np.array([[10, 10, 110, 110], [30, 30, 130, 130], [15, 15, 120, 110], [200, 200, 300, 300.0]])
 CUSTOM_CATEGORIES = {"Engagement": "reading", "Happiness": "smiling", "Excitement": r"$\cheering$"}
@@ -112,10 +113,10 @@ def test_gradient_shares_match_a_manual_computation():
 
 def test_importing_and_plotting_leave_rc_params_unchanged():
     code = f"""
-import matplotlib
+import io, matplotlib
 before = matplotlib.rcParams.copy()
 from amsa_lib.visualization import style
-style.render_figure(style.plot_curves({HISTORY}, "data"))
+style.plot_curves({HISTORY}, "data").savefig(io.BytesIO())
 assert dict.__eq__(matplotlib.rcParams, before)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

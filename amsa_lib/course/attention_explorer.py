@@ -22,13 +22,14 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.explain import summary
 from amsa_lib.explain.adapter import METHODS, BranchAdapter
 from amsa_lib.explain.gradcam import PersonInputs
-from amsa_lib.explain.summary import Json
+from amsa_lib.explain.summary import Json, decode_maps
 from amsa_lib.inference.sources import get_image_name
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.training.checkpoint import load
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.image import ImageSource, limit_size, read_image
-from amsa_lib.visualization.explorer_page import SCRIPT, build_page, draw_still, summarize_image
+from amsa_lib.visualization.drawing import add_title, make_grid, overlay_heat_map, resize_to_fit
+from amsa_lib.visualization.explorer_page import SCRIPT, build_page, summarize_image
 
 COCO_URL = "http://images.cocodataset.org"
 GALLERY = pd.read_csv(DATA_DIRECTORY / "gallery.csv")
@@ -66,9 +67,8 @@ class AttentionExplorer(anywidget.AnyWidget):
     ) -> None:
         if not isinstance(model, Mapping):
             items = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
-            titles = [
-                x if isinstance(x, str) else f"model {i}" * (len(items) > 1) for i, x in enumerate(items, 1)
-            ]
+            numbered = [f"model {number}" * (len(items) > 1) for number in range(1, len(items) + 1)]
+            titles = [x if isinstance(x, str) else title for x, title in zip(items, numbered, strict=True)]
             model = dict(zip(titles, items, strict=True))
         self._models = {title: load(x) if isinstance(x, str | Path) else x for title, x in model.items()}
         if annotations is None and os.environ.get("AMSA_DATA"):
@@ -106,9 +106,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         try:
             reply = {"result": getattr(self, f"_on_{request['type']}_request")(**request["payload"])}
         except Exception as error:
-            reply = {
-                "error": str(error) if isinstance(error, AmsaError) else f"{type(error).__name__}: {error}"
-            }
+            reply = {"error": str(error) if isinstance(error, AmsaError) else repr(error)}
         self.send({"id": request["id"], **reply})
 
     def _on_ping_request(self) -> None:
@@ -146,9 +144,8 @@ class AttentionExplorer(anywidget.AnyWidget):
         models, image, regions = self._prepare_inputs(**inputs)
         canvas, results = Image.new("RGB", (LIBRARY_MAP_SIDE,) * 2), []
         for model in models.values():
-            crops = {
-                b: x.to(model.device) for b, x in crop_regions(image, regions, model.config.sizes).items()
-            }
+            crops = crop_regions(image, regions, model.config.sizes)
+            crops = {name: x.to(model.device) for name, x in crops.items()}
             features, maps = {b: encoder(crops[b]).detach() for b, encoder in model.encoders.items()}, {}
             name = model.categories[0] if inputs["text"] else category
             for branch in (b for b in features if np.isfinite(regions[b]).all() and name in model.categories):
@@ -173,3 +170,19 @@ class AttentionExplorer(anywidget.AnyWidget):
             clip_model = next(filter(summary.supports_text, models.values()))
             models = {"CLIP, zero-shot": summary.build_prompt_model(clip_model, text[:MAX_TEXT_LENGTH])}
         return models, image, {branch: boxes[[person]] for branch, boxes in regions.items()}
+
+
+def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
+    """Draw the first model's maps of the most prominent person's first label."""
+    if not data["scene"]["people"]:
+        return add_title(resize_to_fit(image, 400, 300)[0], "Found nobody in this image")
+    index, panel = data["scene"]["initialPerson"], data["panels"][0]
+    person = panel["people"][index]
+    labels = person["labels"]["+".join(panel["branches"])] or panel["categories"]
+    tiles = [resize_to_fit(image, 220, 220)[0]]
+    for branch, maps in person["maps"].items():
+        heat_map = decode_maps(maps)[panel["categories"].index(labels[0])].clip(min=0)
+        crop, _ = resize_to_fit(image.crop(regions[branch][index].tolist()), 220, 220)
+        tiles.append(overlay_heat_map(crop, heat_map / (heat_map.max() or 1)))
+    title = f"The attention explorer, showing the evidence for {labels[0]}. Run the cell to use it."
+    return add_title(make_grid(tiles, ["image", *person["maps"]]), title)

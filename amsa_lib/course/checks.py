@@ -49,9 +49,8 @@ def grade_answer(exercise: str, answer: Answer) -> str:
 
 def describe_exception(error: Exception, answer: Answer) -> str:
     """Name `error`, and the last line that it passed through in the namespace of `answer`."""
-    frames = zip(
-        traceback.walk_tb(error.__traceback__), traceback.extract_tb(error.__traceback__), strict=True
-    )
+    trace = error.__traceback__
+    frames = zip(traceback.walk_tb(trace), traceback.extract_tb(trace), strict=True)
     module_name = getattr(answer, "__module__", None)
     lines = [summary.line for (frame, _), summary in frames if frame.f_globals.get("__name__") == module_name]
     location = f"Your line `{lines[-1]}`" if lines and lines[-1] else "Your code"

@@ -10,15 +10,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from amsa_lib.constants import BRANCHES
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
 from amsa_lib.errors import check_choice
+from amsa_lib.practice import scene as practice_scene
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES, Painter, draw_person
-from amsa_lib.practice.scene import (
-    COLUMN_CENTERS,
-    PROPS,
-    SUPERSAMPLING,
-    Box,
-    convert_to_image_box,
-    draw_background,
-)
+from amsa_lib.practice.scene import COLUMN_CENTERS, PROPS, SUPERSAMPLING, Box
 from amsa_lib.visualization.drawing import draw_boxes, make_grid
 
 PROP_CENTERS = {  # all outside the body box
@@ -44,13 +38,13 @@ def draw_staged_scene(
     for name in labels:
         check_choice("label", name, [*FACE_CUES, *BODY_CUES, *PROPS])
     rng = np.random.default_rng(seed)
-    canvas = draw_background(rng)
+    canvas = practice_scene.draw_background(rng)
     painter = Painter(ImageDraw.Draw(canvas, "RGBA"), scale=SUPERSAMPLING)
     for name, draw_prop in PROPS.items():
         if name in labels:
             draw_prop(painter.move_origin(*PROP_CENTERS[name], 1.17))
     painter = painter.move_origin(COLUMN_CENTERS[1], 328, 0.95)
-    box = convert_to_image_box(painter, draw_person(painter, labels, is_face_visible, rng))
+    box = practice_scene.convert_to_image_box(painter, draw_person(painter, labels, is_face_visible, rng))
     return canvas.reduce(SUPERSAMPLING).filter(ImageFilter.BoxBlur(0.3)), box
 
 

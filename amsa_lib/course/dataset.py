@@ -16,6 +16,7 @@ from torchvision.transforms.functional import pil_to_tensor
 import amsa_lib as amsa
 from amsa_lib.course import plots
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
+from amsa_lib.course.plots import rotate_tick_labels
 from amsa_lib.course.widgets import Blitter, Explorer, create_dropdown, create_slider
 from amsa_lib.datasets.statistics import Statistics
 from amsa_lib.datasets.table import get_categories, select_split
@@ -33,7 +34,7 @@ def plot_label_rates(statistics: Statistics) -> Figure:
     figure, rates = style.StyledFigure(10, 4), 100 * statistics.rates.sort_values(ascending=False)
     axes = figure.add_subplot(title="EMOTIC's long tail, over all splits", ylabel="% of people")
     axes.bar_label(axes.bar(rates.index, rates), [f"{r:.{int(r < 10)}f}" for r in rates], size=9, padding=2)
-    style.rotate_tick_labels(axes)
+    rotate_tick_labels(axes)
     axes.margins(y=0.1)
     return figure
 

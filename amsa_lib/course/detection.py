@@ -41,10 +41,8 @@ def draw_cell_mapping(crop: Image.Image, level: Level, window: np.ndarray, box: 
     zoom = 380 // level.image.height
     level_image = ImageOps.scale(level.image, zoom, Image.Resampling.NEAREST)
     image, scale = resize_to_fit(crop, 380, 380)
-    panels = [
-        draw_boxes(level_image, zoom * level.scale * window, BODY_COLOR),
-        draw_boxes(draw_boxes(image, scale * window, BODY_COLOR), scale * box, FACE_COLOR),
-    ]
+    boxed = draw_boxes(draw_boxes(image, scale * window, BODY_COLOR), scale * box, FACE_COLOR)
+    panels = [draw_boxes(level_image, zoom * level.scale * window, BODY_COLOR), boxed]
     return make_grid(panels, ["the best cell's window on its level", "blue: eq. 4, orange: eq. 5"])
 
 
@@ -71,10 +69,8 @@ def explore_iou() -> Explorer:
 
     def render(x_offset: int, y_offset: int, orange_size: int, blue_size: int) -> Image.Image:
         """Two boxes and their intersection over union."""
-        blue, orange = (
-            np.array([[320 + x, 170 + y] * 2]) + side / 2 * np.array([-1, -1, 1, 1])
-            for x, y, side in [(0, 0, blue_size), (x_offset, y_offset, orange_size)]
-        )
+        center, corners = np.array([[320, 170] * 2]), np.array([-0.5, -0.5, 0.5, 0.5])
+        blue, orange = center + blue_size * corners, center + [x_offset, y_offset] * 2 + orange_size * corners
         image = Image.new("RGB", (640, 340), "#f4f4f4")
         for box, color in [(blue, BODY_COLOR), (orange, FACE_COLOR)]:
             ImageDraw.Draw(image, "RGBA").rectangle(box[0].tolist(), color + "60", color, 3)
@@ -109,11 +105,8 @@ def explore_nms(crop: Image.Image, boxes: np.ndarray, scores: np.ndarray) -> Exp
         title = f"{len(keep)} kept (orange), {is_suppressed.sum()} just suppressed (red)"
         return add_title(image, f"{title}, {(~is_processed).sum()} remaining")
 
-    return Explorer(
-        render,
-        threshold=create_slider("IoU threshold", 0.5, 0.05, 0.95, 0.05),
-        step=create_slider("step", 1, 0, len(boxes), 1),
-    )
+    threshold = create_slider("IoU threshold", 0.5, 0.05, 0.95, 0.05)
+    return Explorer(render, threshold=threshold, step=create_slider("step", 1, 0, len(boxes), 1))
 
 
 def decode_score_map(scores: np.ndarray, offsets: np.ndarray, scale: float, threshold: float) -> tuple:

@@ -1,6 +1,7 @@
 """Notebook helpers: set-up, sample images, source listings and exercise checks."""
 
 import inspect
+import io
 import sys
 import textwrap
 from collections.abc import Callable
@@ -22,7 +23,6 @@ from amsa_lib.practice import resolve_data_path
 from amsa_lib.utils.device import select_device
 from amsa_lib.utils.image import limit_size, read_image
 from amsa_lib.visualization.drawing import encode_image
-from amsa_lib.visualization.style import render_figure
 
 DRIVE_DIRECTORY = Path("/content/drive")
 
@@ -119,3 +119,13 @@ def load_published_map() -> pd.DataFrame:
 def load_published_ap() -> pd.DataFrame:
     """Published AP on full EMOTIC's test split: category x method."""
     return pd.read_csv(DATA_DIRECTORY / "published_ap.csv", index_col="category")
+
+
+def render_figure(figure: Figure) -> Image.Image:
+    """Render `figure` as an RGB image, with its titles in `info["alt"]`."""
+    file = io.BytesIO()
+    figure.savefig(file, format="png", pil_kwargs={"compress_level": 0})
+    image = Image.open(file).convert("RGB")
+    titles = [figure.get_suptitle(), *(axes.get_title("left") or axes.get_xlabel() for axes in figure.axes)]
+    image.info["alt"] = "; ".join(filter(None, titles))
+    return image

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -102,7 +103,7 @@ def plot_category_ap(categories: pd.DataFrame, title: str) -> Figure:
         published_title = "Published, on full EMOTIC: other people, so not comparable with the above"
         panels[1].set(title=published_title, ylabel="AP")
         panels[1].legend(ncols=4, loc="upper right")
-    style.rotate_tick_labels(panels[-1])
+    rotate_tick_labels(panels[-1])
     return figure
 
 
@@ -118,3 +119,10 @@ def plot_differences(table_name: str, xlabel: str, data_keys: Sequence[str] = tu
         axes.errorbar(table["difference"], table.index, xerr=margins, fmt="o", capsize=3, lw=1.5)
         axes.set(title=f"On {DATA_NAMES[key]}", xlabel=xlabel, ylim=(len(table) - 0.5, -0.5))
     return figure
+
+
+def rotate_tick_labels(axes: Axes) -> None:
+    """Rotate the x tick labels, so that category names do not overlap."""
+    for label in axes.get_xticklabels():
+        label.set(rotation=50, ha="right", rotation_mode="anchor", size=10)
+    axes.margins(x=0.01)

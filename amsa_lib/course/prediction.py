@@ -9,6 +9,7 @@ from PIL import Image, ImageStat
 
 from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX
 from amsa_lib.course.checks import Answer, Exercise, assert_result
+from amsa_lib.course.lesson import render_figure
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.predict import predict
 from amsa_lib.models.amsa import EmotionModel
@@ -62,7 +63,7 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
             score_axes.text(max(score, means[name]) + 0.03, y, text, va="center", size=10, weight=weight)
         score_axes.set(xlim=(0, 1.5), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
     figure.supxlabel("Scores from only the framed pixels (and their change). Gray: the mean score.", size=11)
-    return style.render_figure(figure)
+    return render_figure(figure)
 
 
 def rank_by_evidence(scores: pd.Series, mean_scores: pd.Series, max_count: int) -> list[str]:

@@ -46,9 +46,8 @@ def compute_gradient_shares(logits: Tensor, labels: Tensor, alpha: float, gamma:
     logits = logits.detach().requires_grad_()
     (gradient,) = torch.autograd.grad(focal_loss(logits, labels, alpha, gamma).sum(), logits)
     is_hard = torch.where(labels.bool(), logits, -logits).sigmoid() < EASY_THRESHOLD
-    sums = torch.bincount(
-        (2 * labels.long() + is_hard).flatten(), gradient.abs().flatten(), len(EXAMPLE_TYPES)
-    )
+    types = (2 * labels.long() + is_hard).flatten()
+    sums = torch.bincount(types, gradient.abs().flatten(), len(EXAMPLE_TYPES))
     return dict(zip(EXAMPLE_TYPES, (100 * sums / sums.sum()).tolist(), strict=True))
 
 

@@ -54,10 +54,8 @@ def display_widget(
     widget: ipywidgets.DOMWidget, still: Image.Image, description: str, page: str = ""
 ) -> None:
     """Display `widget`. Without a kernel, viewers show the HTML document `page`, or else `still`."""
-    element_id, is_jupyter_lab = (
-        f"amsa-{uuid.uuid4().hex}",
-        "JPY_SESSION_NAME" in os.environ and "google.colab" not in sys.modules,
-    )
+    element_id = f"amsa-{uuid.uuid4().hex}"
+    is_jupyter_lab = "JPY_SESSION_NAME" in os.environ and "google.colab" not in sys.modules
     markup = f'<img src="{encode_data_url(still)}" alt="{html.escape(description)}">'
     if page:  # an untrusted notebook loses the iframe and the style, which leaves the image
         attributes = f'title="{html.escape(description)}" style="width:100%;height:700px;border:0"'
@@ -89,12 +87,8 @@ class Explorer:
         for control in controls.values():
             control.style.description_width = "initial"
             control.observe(self.handle_change, "value")
-        self.toolbar = widgets.Box(
-            list(controls.values()), layout={"flex_flow": "row wrap", "grid_gap": "0 12px"}
-        )
-        self.widget = widgets.VBox(
-            [self.toolbar, self.message, self.view], layout={"align_items": "flex-start"}
-        )
+        toolbar = widgets.Box([*controls.values()], layout={"flex_flow": "row wrap", "grid_gap": "0 12px"})
+        self.widget = widgets.VBox([toolbar, self.message, self.view], layout={"align_items": "flex-start"})
         self.update_image()
 
     def update_image(self) -> None:

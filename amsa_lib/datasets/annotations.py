@@ -90,15 +90,14 @@ def find_annotation_files(index: FileIndex) -> list[Path]:
     for split in SPLITS:
         index.find(f"{split}.csv")  # extracts an archive that holds it
     candidates = list_inputs(index, {".csv", ".xlsx", ".json"})
-    files = [file for file in candidates if len(file.parts) == min(len(x.parts) for x in candidates)]
+    depth = min((len(file.parts) for file in candidates), default=0)
+    files = [file for file in candidates if len(file.parts) == depth]
     splits = {x: find_split_name(*x.with_suffix("").parts[: len(index.root.parts) - 1 : -1]) for x in files}
     splits = {file: split for file, split in splits.items() if split}
     if len(splits) == len(set(splits.values())) > 1:
         files = sorted(splits, key=lambda file: SPLITS.index(splits[file]))
     elif len(files) > 1:
-        raise AmsaError(
-            f"{format_list(map(str, files))} are ambiguous. Pass one, or keep one for each split."
-        )
+        raise AmsaError(f"{format_list(map(str, files))} are ambiguous. Pass one, or keep one a split.")
     if unused := [str(file) for file in candidates if file not in files]:
         logger.warning(f"Reading {', '.join(file.name for file in files)}, and so not {format_list(unused)}.")
     return files
@@ -116,9 +115,7 @@ def read_class_directories(index: FileIndex, path: Path) -> AnnotationTable:
     """An image's label is the one directory of its path that is neither common to all nor a split."""
     images = list_inputs(index, IMAGE_SUFFIXES)
     if {x.stem for x in images} & {x.stem for x in list_inputs(index, {".txt", ".xml"})}:
-        raise AmsaError(
-            f"{path} has a label file for each image, as in YOLO or Pascal VOC. Export it as COCO JSON."
-        )
+        raise AmsaError(f"{path} has YOLO or Pascal VOC label files. Export it as COCO JSON.")
     common = os.path.commonpath([image.parent for image in images] or [""])
     directories = {os.path.relpath(x, index.root): x.parent.relative_to(common).parts for x in images}
     labels = {file: [x for x in names if x.lower() not in SPLIT_NAMES] for file, names in directories.items()}
@@ -169,12 +166,9 @@ def log_summary(table: pd.DataFrame) -> None:
     rows = table[table["has_image"] & ~table["is_leaked"]]
     counts = " / ".join(f"{(rows['split'] == split).sum():,}" for split in SPLITS)
     logger.info(f"Data: {table['dataset'].iloc[0]}, with {counts} people (train / val / test).")
-    notes = {
-        "Excluded: {:,} whose image was not found.": (~table["has_image"]).sum(),
-        "Excluded: {:,} of val or test whose image is a copy of one in an earlier split.": table[
-            "is_leaked"
-        ].sum(),
-    }
+    missing_count, leak_count = (~table["has_image"]).sum(), table["is_leaked"].sum()
+    notes = {"Excluded: {:,} whose image was not found.": missing_count}
+    notes["Excluded: {:,} of val or test whose image is a copy of one in an earlier split."] = leak_count
     if is_emotic(table):
         ids, is_test = identify_images(rows), rows["split"] == "test"
         count = find_copies(tuple(ids[is_test]), frozenset(ids[~is_test]), COPY_DISTANCE).sum()

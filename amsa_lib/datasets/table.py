@@ -63,9 +63,8 @@ def find_leaks(annotations: pd.DataFrame, split: str, known_ids: Collection[str]
     if is_candidate.any() and (known_ids or is_earlier.any()):
         others = frozenset([*known_ids, *identify_images(annotations[is_earlier])])
         limit = None if split == "test" and is_emotic(annotations) else COPY_DISTANCE
-        is_leaked[is_candidate] = find_copies(
-            tuple(identify_images(annotations[is_candidate])), others, limit
-        )
+        ids = tuple(identify_images(annotations[is_candidate]))
+        is_leaked[is_candidate] = find_copies(ids, others, limit)
     return is_leaked
 
 

@@ -1,11 +1,13 @@
 """Face detection: the face of the person in a body box, and all the faces of a scene."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from scipy.optimize import linear_sum_assignment
 
 from amsa_lib.detection.mtcnn import BODY_LIMITS, SCENE_LIMITS, Detections, SearchLimits, run_cascade
 from amsa_lib.ops.boxes import box_iom, box_iou, clamp_boxes, round_outward
@@ -33,7 +35,8 @@ def find_faces(crops: Iterable[ImageSource]) -> list[Face | None]:
     Returns:
         For each crop, its person's face, or None.
     """
-    return [select_face(faces, size) for faces, size in detect_faces(map(read_image, crops))]
+    detections = detect_faces(map(read_image, crops))
+    return [max(faces, key=partial(score_face, size=size), default=None) for faces, size in detections]
 
 
 def detect_faces(
@@ -67,10 +70,6 @@ def score_face(face: Face, size: tuple[int, int]) -> float:
     return compute_assignment_scores(np.array([face.box]), np.array([face.score]), size).item()
 
 
-def select_face(faces: list[Face], size: tuple[int, int]) -> Face | None:
-    return max(faces, key=lambda face: score_face(face, size), default=None)
-
-
 def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people.
 
@@ -88,10 +87,8 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
     for allow_sharing in (False, True):
         for _, index, face_box in pairs:
             conflicts = box_iom(face_box[None], face_boxes)[0] >= SAME_FACE_IOM
-            if (
-                np.isnan(face_boxes[index, 0])
-                and not (conflicts & ~(is_same_person[index] & allow_sharing)).any()
-            ):
+            conflicts &= ~(is_same_person[index] & allow_sharing)
+            if np.isnan(face_boxes[index, 0]) and not conflicts.any():
                 face_boxes[index] = face_box
         face_boxes = face_boxes if allow_sharing else exchange_faces(face_boxes, pairs)
     return face_boxes
@@ -99,8 +96,6 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
 
 def exchange_faces(face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]) -> np.ndarray:
     """Permute the assigned faces for the highest total score. A pair is a score, a body and a face box."""
-    from scipy.optimize import linear_sum_assignment  # slow to import
-
     scores = np.where(np.diag(np.isnan(face_boxes[:, 0])), 0, -1e6)  # a body without a face stays so
     views = np.full((len(face_boxes), *face_boxes.shape), np.nan)
     for score, index, face_box in reversed(pairs):  # the best pair of a body and a face is written last

@@ -39,9 +39,7 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
     people = people.rename(columns={x: spellings.get(get_name_key(x), x) for x in get_categories(people)})
     is_shared = [name in people for name in model.record.categories]
     if not any(is_shared):
-        raise AmsaError(
-            f"The table has none of the model's categories: {', '.join(model.record.categories)}."
-        )
+        raise AmsaError(f"The table has none of the model's categories: {', '.join(spellings.values())}.")
     record = replace(model.record, categories=list(compress(model.record.categories, is_shared)))
     dataset = EmotionDataset(select_unseen_rows(people, split, record), split, model.config)
     if not record.thresholds and find_split(people, "val") is not None:

@@ -74,11 +74,9 @@ class Report:
         for name, value in groups:
             is_ambiguous = sum(value == other for _, other in groups) > 1
             subset = self.subset(attributes[name] == value)
-            rows[f"{value} ({name})" if is_ambiguous else value] = [
-                len(subset.annotations),
-                *subset.summary.loc["mAP", ["score", "low", "high", "baseline"]],
-                *subset.summary["score"][["Jaccard", "VAD MAE"]],
-            ]
+            maps = subset.summary.loc["mAP", ["score", "low", "high", "baseline"]]
+            others = subset.summary["score"][["Jaccard", "VAD MAE"]]
+            rows[f"{value} ({name})" if is_ambiguous else value] = [len(subset.annotations), *maps, *others]
         columns = ["people", "map", "low", "high", "random_map", "jaccard", "vad_mae"]
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("group")
 

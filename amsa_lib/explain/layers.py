@@ -42,9 +42,7 @@ def find_target_layers(backbone: nn.Module) -> dict[str, nn.Module]:
         names.append("bn2")
     layers = {name: modules[name] for name in names if name in modules}
     if not layers or type(backbone).__name__ == "PoolingVisionTransformer":  # whose stages return tuples
-        raise AmsaError(
-            f"Heat maps require a backbone whose stages return feature maps, got {type(backbone).__name__}."
-        )
+        raise AmsaError(f"Heat maps require stages that return feature maps, got {type(backbone).__name__}.")
     return layers
 
 

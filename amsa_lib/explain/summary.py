@@ -37,10 +37,9 @@ def summarize_model(name: str, model: AMSA, image: Image.Image, regions: Regions
     people, has_cbam = [], model.config.cbam and model.config.context
     with evaluation_mode(model):
         for index in range(len(regions["body"])):
-            boxes = {
-                b: tuple(regions[b][index]) for b in model.encoders if not np.isnan(regions[b][index, 0])
-            }
-            people.append(summarize_person(model, {b: trace_region(b, box) for b, box in boxes.items()}))
+            branches = [branch for branch in model.encoders if np.isfinite(regions[branch][index]).all()]
+            traces = {branch: trace_region(branch, tuple(regions[branch][index])) for branch in branches}
+            people.append(summarize_person(model, traces))
         attention = cbam_gates(model, image) if has_cbam else {}
         blocks = [summarize_block(block, *weights) for block, weights in attention.items()]
     panel = {"name": name, "categories": model.categories, "branches": list(model.encoders)}
@@ -55,9 +54,7 @@ def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
     logits = [model.forward_subset({b: features[b] for b in x if b in traces}, has_face)[0] for x in subsets]
     scores, keys = compute_scores(torch.cat(logits).cpu(), model.record), list(map("+".join, subsets))
     maps = {branch: compute_share_maps(model, features, has_face, branch, x) for branch, x in traces.items()}
-    slopes = np.reshape(
-        [model.record.calibration_slopes.get(name, 1) for name in model.categories], (-1, 1, 1)
-    )
+    slopes = np.array([model.record.calibration_slopes.get(x, 1) for x in model.categories])[:, None, None]
     return {
         "scores": dict(zip(keys, scores.round(3).tolist(), strict=True)),
         "evidence": dict(zip(keys, compute_evidence(scores, model.record).round(3).tolist(), strict=True)),

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 from torch import Tensor
 
 from amsa_lib.models.amsa import ModelMetadata
@@ -35,23 +37,16 @@ def fit_decision_rule(
     is_assumed = (rates == 0) & is_zero_shot
     rates[is_assumed] = min(rates[rates > 0].mean() if rates.any() else 1 / len(rates), 0.5)
     slopes, biases = np.full(len(rates), 1 / max(values.std(axis=0).mean(), 1e-6)), np.zeros(len(rates))
-    if not is_assumed.all():
-        slopes[~is_assumed], biases[~is_assumed] = fit_calibration(
-            values[:, ~is_assumed], targets[:, ~is_assumed]
-        )
-        slopes[is_assumed] = slopes[~is_assumed].mean()
-    biases[is_assumed] = (
-        np.log(rates[is_assumed] / (1 - rates[is_assumed])) - (slopes * values.mean(axis=0))[is_assumed]
-    )
+    if (is_fitted := ~is_assumed).any():
+        slopes[is_fitted], biases[is_fitted] = fit_calibration(values[:, is_fitted], targets[:, is_fitted])
+        slopes[is_assumed] = slopes[is_fitted].mean()
+    biases[is_assumed] = (logit(rates) - slopes * values.mean(axis=0))[is_assumed]
     record = replace(record, max_labels=MAX_LABELS, min_evidence=MIN_EVIDENCE, ranking="evidence")
-    record.calibration_slopes, record.calibration_biases = (
-        map_to_categories(slopes),
-        map_to_categories(biases),
-    )
+    record.calibration_slopes = map_to_categories(slopes)
+    record.calibration_biases = map_to_categories(biases)
     record.thresholds = map_to_categories(fit_rate_thresholds(compute_scores(logits, record), rates))
-    record.mean_scores = map_to_categories(
-        compute_scores(logits.mean(0, True) if usual is None else usual, record)[0]
-    )
+    usual = logits.mean(dim=0, keepdim=True) if usual is None else usual
+    record.mean_scores = map_to_categories(compute_scores(usual, record)[0])
     return record
 
 
@@ -61,9 +56,6 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray, spread: float = SLOP
     A prior of relative width `spread` ties each slope to a common one, as a rare category has few positives.
     A category that the model predicts badly gets a flat slope, and so little evidence.
     """
-    from scipy.optimize import minimize  # slow to import
-    from scipy.special import expit
-
     means, smoothing = logits.mean(axis=0), 0.5 / (len(labels) + 1)
     # Half a positive and half a negative are added, so that the biases stay finite.
     targets, centered = labels * (1 - 2 * smoothing) + smoothing, logits - means
@@ -103,10 +95,8 @@ def compute_scores(logits: Tensor, record: ModelMetadata | None = None) -> np.nd
     logits = logits.double()  # in float32, large logits would tie
     if record and record.calibration_biases:
         biases = logits.new_tensor([record.calibration_biases[name] for name in record.categories])
-        logits = (
-            logits.new_tensor([record.calibration_slopes[name] for name in record.categories]) * logits
-            + biases
-        )
+        slopes = logits.new_tensor([record.calibration_slopes[name] for name in record.categories])
+        logits = slopes * logits + biases
     return logits.clamp(-30, 30).sigmoid().numpy()
 
 

@@ -12,6 +12,7 @@ from itertools import chain, pairwise
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy.optimize import linear_sum_assignment
 
 from amsa_lib.constants import BOX
 from amsa_lib.inference.sources import Frame
@@ -81,8 +82,6 @@ class Tracker:
 
     def update(self, image: Image.Image, boxes: np.ndarray, seconds: float) -> list[Track]:
         """Process the next frame, and return the track of each of its `boxes` (N, 4)."""
-        from scipy.optimize import linear_sum_assignment  # slow to import
-
         self.tracks = [x for x in self.tracks if self.previous_seconds - x.seconds <= MAX_TRACK_AGE]
         thumbnail = np.asarray(resize_image(image, (32, 18)), float)
         if np.median(np.abs(thumbnail - self.previous_thumbnail).max(axis=2)) > CUT_DIFFERENCE:

@@ -35,15 +35,11 @@ class ModelMetadata:
     history: list[dict[str, float]] = field(default_factory=list)  # one row per epoch
     best_epoch: int = 0
 
-    # Decision rule, fitted on validation.
-    calibration_slopes: dict[str, float] = field(
-        default_factory=dict
-    )  # score = sigmoid(slope * logit + bias)
+    # Decision rule, fitted on validation. A score is sigmoid(slope * logit + bias).
+    calibration_slopes: dict[str, float] = field(default_factory=dict)
     calibration_biases: dict[str, float] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)
-    mean_scores: dict[str, float] = field(
-        default_factory=dict
-    )  # the usual scores: those of the mean features
+    mean_scores: dict[str, float] = field(default_factory=dict)  # the usual ones: of the mean features
     max_labels: int | None = None  # per person
     min_evidence: float | None = None  # of a label
     ranking: Literal["evidence", "difference"] = "evidence"  # of labels: by log-odds or score above the mean

@@ -52,9 +52,7 @@ def load_timm_backbone(name: str, size: int) -> Backbone:
                 _, feature_size = module.eval()(torch.zeros(1, 3, size, size)).shape
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             if size == native_size:
-                raise AmsaError(
-                    f"Backbone {name!r} does not map an RGB image to a feature vector."
-                ) from error
+                raise AmsaError(f"Backbone {name!r} returns no feature vector.") from error
             raise AmsaError(SIZE_ERROR.format(name, size, native_size)) from error
     patch_size = getattr(getattr(module, "patch_embed", None), "patch_size", (1, 1))[0]
     if size != native_size and size % patch_size:  # the right and bottom edges would be ignored

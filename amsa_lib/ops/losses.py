@@ -87,9 +87,7 @@ class MultiTaskLoss(nn.Module):
         if shapes != expected:
             raise AmsaError(f"The model must return logits and VAD of shapes {expected}, got {shapes}.")
         category_loss = self.criterion(logits, batch["labels"])
-        if not isinstance(category_loss, Tensor) or (
-            logits.requires_grad and not category_loss.requires_grad
-        ):
+        if getattr(category_loss, "requires_grad", None) not in (True, logits.requires_grad):
             raise AmsaError(f"criterion must return a tensor that depends on logits, got {category_loss!r}.")
         if category_loss.ndim:
             category_loss = category_loss.sum() / len(logits)

@@ -66,9 +66,8 @@ def draw_cake(painter: Painter) -> None:
 
 def draw_trophy(painter: Painter) -> None:
     for side in (-1, 1):
-        painter.draw_line(
-            [(x * side, y) for x, y in [(30, -40), (46, -38), (43, -18), (22, -6)]], 5, "#d99a1c"
-        )
+        handle = [(30, -40), (46, -38), (43, -18), (22, -6)]
+        painter.draw_line([(x * side, y) for x, y in handle], 5, "#d99a1c")
     painter.draw_rectangle(-6, 0, 6, 30, "#d99a1c")
     painter.draw_sector(0, -47, 36, 58, 0, 180, "#f6c231")
     painter.draw_ellipse(-16, -28, 4, 13, "#fff0b3")

@@ -1,6 +1,7 @@
 """The run directory: model.json and model.safetensors, or the progress files. Nothing is pickled."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -117,9 +118,7 @@ def read_checkpoint(directory: Path) -> Checkpoint | None:
 def parse_checkpoint(path: Path, metadata: dict[str, Any], tensors: dict[str, Tensor]) -> Checkpoint:
     try:
         if (version := metadata.pop("format")) > FORMAT_VERSION:
-            raise AmsaError(
-                f"it has format {version}, and this amsa_lib reads up to {FORMAT_VERSION}. Update it"
-            )
+            raise AmsaError(f"it has format {version}, which is newer than {FORMAT_VERSION}. Update amsa_lib")
         migration.migrate_run(metadata, tensors, version)
         return Checkpoint(path.name, Config(**metadata.pop("config")), ModelMetadata(**metadata), tensors)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -161,9 +160,7 @@ class Run(ExitStack):
             try:
                 self.enter_context(create_lock(hash_values(self.output_directory.resolve()), timeout=0))
             except Timeout:
-                raise AmsaError(
-                    f"Another training is using {directory}. Wait, or use a new directory."
-                ) from None
+                raise AmsaError(f"Another training is using {directory}. Wait for it.") from None
         try:
             self.checkpoint = read_checkpoint(self.directory) if self.directory else None
         except BaseException:
@@ -222,9 +219,11 @@ class Run(ExitStack):
         _, config, previous, tensors = self.checkpoint
         logger.info(f"Resuming {self.directory} after epoch {len(previous.history)}.")
         state.load_state_dict(tensors)
-        if not select_prefix(tensors, "scheduler"):
+        if not select_prefix(tensors, "scheduler"):  # an older run stored none, so repeat its steps
             batch_count = count_batches(previous.sample_counts["train"], config.batch_size)
-            migration.replay_schedule(previous.history, lambda row: state.step_scheduler(row, batch_count))
+            with warnings.catch_warnings(action="ignore"):  # PyTorch warns of a step before the optimizer's
+                for metrics in previous.history:
+                    state.step_scheduler(metrics, batch_count)
         record.history, record.best_epoch = previous.history, previous.best_epoch
         record.dataset_hash, self.checkpoint = previous.dataset_hash, None
         return True
@@ -244,9 +243,7 @@ class Run(ExitStack):
     def log_epoch(self, history: list[dict[str, float]]) -> None:
         """Write history.csv, and the last epoch's metrics for TensorBoard."""
         if self.output_directory:
-            with suppress(
-                OSError
-            ):  # Excel locks an open file on Windows, and the metadata has the history too
+            with suppress(OSError):  # Excel locks an open file on Windows. The metadata has the history too
                 pd.DataFrame(history).to_csv(self.output_directory / "history.csv", index=False)
             if self.writer_class:
                 with self.writer_class(self.output_directory / "logs") as writer:

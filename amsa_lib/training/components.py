@@ -51,21 +51,15 @@ def build_model(
         raise AmsaError(f"Cannot build model without arguments ({error}). Pass an instance.") from error
     for name, expected_type in [("config", Config), ("record", ModelMetadata)]:
         if hasattr(module, name) and not isinstance(getattr(module, name), expected_type):
-            raise AmsaError(
-                f"A run is stored in model.{name}, which {type(module).__name__} already uses. Rename it."
-            )
+            raise AmsaError(f"A run is stored in model.{name}, which this model already uses. Rename it.")
     if not hasattr(module, "record"):
         module.record = ModelMetadata(list(categories))
     if module.record.categories != list(categories):
-        raise AmsaError(
-            f"The model's categories are {module.record.categories}, but the data's are {categories}."
-        )
+        raise AmsaError(f"The model's categories are {module.record.categories}, not {categories}.")
     if isinstance(module, AMSA):
         for name in ARCHITECTURE_FIELDS:
             if (actual := getattr(module.config, name)) != (expected := getattr(config, name)):
-                raise AmsaError(
-                    f"The model was built with {name}={actual!r}, but config has {name}={expected!r}."
-                )
+                raise AmsaError(f"The model was built with {name}={actual!r}, but config has {expected!r}.")
     module.config = config
     return module
 
@@ -101,9 +95,8 @@ def describe_model(model: EmotionModel, is_custom: bool) -> tuple[dict[str, str]
     names, plain_state = {}, plain.state_dict()
     if type(model.head) not in (AdaptiveHead, ConcatHead, LinearHead):
         names["head"] = type(model.head).__name__
-    if type(model) is not AMSA or repr(model.encoders if names else model) != repr(
-        plain.encoders if names else plain
-    ):
+    actual, expected = (repr(x.encoders if names else x) for x in (model, plain))
+    if type(model) is not AMSA or actual != expected:
         names = {"model": type(model).__name__}
     parameters = [x for module in (model, plain) for x in module.named_parameters(remove_duplicate=False)]
     candidates = plain_state.keys() - {name for name, parameter in parameters if parameter.requires_grad}
@@ -190,6 +183,14 @@ class TrainingState:
             for _ in range(batch_count if self.is_scheduled_per_batch else 1):
                 self.scheduler.step()
 
+    def record_epoch(self, metrics: dict[str, float]) -> None:
+        """Append `metrics` to the model's history, and keep the weights if they are the best so far."""
+        record = self.model.record
+        if not record.history or metrics["val_map"] > record.val_map:
+            record.best_epoch = len(record.history) + 1
+            self.best_weights = copy_weights(self.model, self.best_weights)
+        record.history.append(metrics)
+
     def get_settings(self) -> dict[str, Tensor]:
         """Return the optimizer's and the scheduler's numbers as they were when `train` first saw each."""
         groups = [{k: v for k, v in group.items() if k != "params"} for group in self.optimizer.param_groups]
@@ -217,9 +218,8 @@ class TrainingState:
             component = getattr(self, name)
             component.load_state_dict(fill_state(component.state_dict(), tensors, name))
         moments = {}
-        for index, parameter in enumerate(
-            p for group in self.optimizer.param_groups for p in group["params"]
-        ):
+        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        for index, parameter in enumerate(parameters):
             moments[index] = {  # a fused optimizer requires each moment to have its parameter's memory layout
                 name: torch.empty_like(parameter).copy_(x) if x.shape == parameter.shape else x
                 for name, x in select_prefix(tensors, str(index)).items()

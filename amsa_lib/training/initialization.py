@@ -1,5 +1,7 @@
 """Weights without gradient descent: from the data's statistics, a checkpoint, or ridge regression."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -18,6 +20,16 @@ from amsa_lib.training.checkpoint import Checkpoint
 from amsa_lib.utils.device import evaluation_mode
 
 STANDARDIZATION_SAMPLE_COUNT = 512
+
+
+def initialize_weights(
+    model: Any, weights: dict[str, Tensor], dataset: EmotionDataset, prior: Tensor
+) -> None:
+    """Load `weights`, if any. An AMSA head that is then still untrained starts at the `prior` logits."""
+    model.load_state_dict(weights, strict=False)
+    is_requested = model.config.initialize_head and model.config.fusion != "ridge"
+    if is_requested and isinstance(model, AMSA) and model.is_untrained:
+        initialize_head(model, dataset, prior)
 
 
 @torch.no_grad()

@@ -45,14 +45,10 @@ def save_model(
         overwrite: Replace a run that is already in `directory`.
     """
     if not isinstance(config := config or getattr(model, "config", None), Config):
-        raise AmsaError(
-            f"{type(model).__name__} has no config. Pass the one given to EmotionDataset as config=."
-        )
+        raise AmsaError(f"{type(model).__name__} has no config. Pass EmotionDataset's as config=.")
     with Run(directory) as run:
         if run.checkpoint and not overwrite:
-            raise AmsaError(
-                f"{directory} already holds a run. Choose a new directory, or pass overwrite=True."
-            )
+            raise AmsaError(f"{directory} already holds a run. Choose another, or pass overwrite=True.")
         model = build_model(config, get_categories(annotations), model, None)
         previous, (names, keys) = model.record, describe_model(model, is_custom=True)
         record, rows = create_record(annotations, config, [previous])
@@ -101,9 +97,8 @@ def create_record(
 
 def compute_metrics(model: EmotionModel, dataset: EmotionDataset) -> dict[str, float]:
     """Call `validate` on `dataset`, with the loss of the model's config."""
-    loader = build_loader(
-        attach_cached_features(model, dataset), range(len(dataset)), model.config.batch_size
-    )
+    dataset = attach_cached_features(model, dataset)
+    loader = build_loader(dataset, range(len(dataset)), model.config.batch_size)
     return validate(CachedModel(model), loader, build_loss_function(model.config))
 
 

@@ -26,7 +26,7 @@ from amsa_lib.training import components
 from amsa_lib.training.checkpoint import Run, find_checkpoint, load
 from amsa_lib.training.components import TrainingState, copy_weights
 from amsa_lib.training.engine import LossFunction, train_one_epoch, validate
-from amsa_lib.training.initialization import fit_linear_probe, initialize_head, read_initial_weights
+from amsa_lib.training.initialization import fit_linear_probe, initialize_weights, read_initial_weights
 from amsa_lib.training.save import compute_metrics, create_record, fit_thresholds
 from amsa_lib.utils.device import get_device, select_device, translate_memory_errors
 from amsa_lib.utils.files import create_lock
@@ -100,14 +100,7 @@ def train(
         # Weights: from the run's last epoch, or else the initial ones.
         prior_logits = components.compute_prior_logits(train_set.labels, config, criterion is not None)
         if not run.resume(state, record):
-            model.load_state_dict(initial_weights, strict=False)
-            if (
-                config.initialize_head
-                and config.fusion != "ridge"
-                and isinstance(model, AMSA)
-                and model.is_untrained
-            ):
-                initialize_head(model, train_set, prior_logits)
+            initialize_weights(model, initial_weights, train_set, prior_logits)
             state.best_weights = copy_weights(model, [*stored_keys, *initial_weights])
             if isinstance(optimizer, torch.optim.Optimizer):  # an interrupted first epoch would change it
                 run.save_progress(state)
@@ -116,13 +109,10 @@ def train(
         if config.fusion == "ridge" and isinstance(model, AMSA):
             epochs = train_linear_probe(model, train_set, val_set, people)
         else:
-            loss_function = add_distillation(state.loss_function, teacher, train_set, prior_logits, config)
+            loss_function = add_distillation(state, teacher, train_set, prior_logits)
             epochs = train_epochs(state, train_set, val_set, loss_function)
         for row in epochs:
-            if not record.history or row["val_map"] > record.val_map:
-                record.best_epoch = len(record.history) + 1
-                state.best_weights = copy_weights(model, state.best_weights)
-            record.history.append(row)
+            state.record_epoch(row)
             run.save_progress(state)
             run.log_epoch(record.history)
             if on_epoch and is_main_process():
@@ -177,22 +167,18 @@ def train_linear_probe(
 
 
 def add_distillation(
-    loss_function: LossFunction,
-    teacher: AMSA | None,
-    dataset: EmotionDataset,
-    prior_logits: Tensor,
-    config: Config,
+    state: TrainingState, teacher: AMSA | None, dataset: EmotionDataset, prior_logits: Tensor
 ) -> LossFunction:
-    """Add the distance to a teacher's outputs, with each of its logits' mean moved to `prior_logits`."""
+    """Return the loss plus the distance to a teacher's outputs, whose mean moves to `prior_logits`."""
     if teacher is None:
-        return loss_function
+        return state.loss_function
     logits, vad, _ = run_inference(teacher, EmotionDataset(dataset.annotations, "train", teacher.config))
     logits = logits[:, [teacher.categories.index(name) for name in dataset.categories]]
     targets = torch.cat([logits - logits.mean(dim=0) + prior_logits, vad], dim=1).to(get_device(teacher))
 
     def compute_loss(logits: Tensor, vad: Tensor, batch: Batch) -> Tensor:
         distance = distillation_loss(torch.cat([logits, vad], dim=1), targets[batch["index"]])
-        return loss_function(logits, vad, batch) + config.teacher_weight * distance
+        return state.loss_function(logits, vad, batch) + state.model.config.teacher_weight * distance
 
     return compute_loss
 

@@ -36,10 +36,8 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
     canvas = drawing.draw_boxes(resized, boxes, BODY_COLOR, width=max(2, side // 400))
     font_size, heads, legend = max(13, side // 60), estimate_heads(boxes, faces), []
 
-    occupied = heads
-    for number, labels, head, area in zip(
-        table["person"], table["labels"], heads, box_area(boxes), strict=True
-    ):
+    occupied, areas = heads, box_area(boxes)
+    for (number, labels), head, area in zip(table[["person", "labels"]].values, heads, areas, strict=True):
         labels = list(map(drawing.make_legible, labels))
         is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
         has_caption = len(table) <= MAX_CAPTIONED_PEOPLE if add_legend else is_large
@@ -78,9 +76,8 @@ def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image
         captions.append(textwrap.fill(f"{row['split']}: {labels}", 20, max_lines=2, placeholder=" …"))
     if not crops:
         raise AmsaError("No row of the table has an image.")
-    return drawing.add_title(
-        drawing.make_grid(crops, captions, 6), "Sample crops: is each one person, with their labels?"
-    )
+    sheet = drawing.make_grid(crops, captions, column_count=6)
+    return drawing.add_title(sheet, "Sample crops: is each one person, with their labels?")
 
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ header > div:first-child { flex: 1 1 22em; }
 .examples button { padding: 2px; line-height: 0; }
 .examples img { width: 56px; height: 56px; object-fit: cover; border-radius: 4px; }
 
-.diagram { display: grid; grid-template-columns: 27% minmax(0, 1fr); --map: min(218px, 21cqw); }
+.diagram { display: grid; grid-template-columns: min(27%, 100% - 620px) minmax(0, 1fr); --map: min(218px, 21cqw); }
 .source { padding-right: 10px; }
 .photo { margin: auto 0; }
 .frame { position: relative; align-self: center; max-width: 100%; line-height: 0; isolation: isolate; }
@@ -48,18 +48,18 @@ header > div:first-child { flex: 1 1 22em; }
 .box { position: absolute; cursor: pointer; border: 1px solid #fff9; box-shadow: 0 0 0 1px #0004; }
 .box.selected { border: 3px solid white; box-shadow: 0 0 0 2px var(--accent); }
 .people button { min-width: 28px; padding: 0; }
-.panel { display: grid; grid-template-columns: minmax(0, 13fr) minmax(0, 10fr); gap: 4px 0; }
+.panel { display: grid; grid-template-columns: minmax(0, 13fr) minmax(275px, 10fr); gap: 4px 0; }
 .panel > .title { grid-column: 1 / -1; }
 .step { padding-left: 8px; }
 .branches { position: relative; display: grid; gap: 5px; align-content: center; }
 .branches::before { content: ""; position: absolute; inset: 16.7% 0; border: solid var(--line); border-width: 0 2px; pointer-events: none; }
-.branch { display: grid; grid-template-columns: minmax(84px, 1fr) var(--map) minmax(64px, 1fr); align-items: center; }
+.branch { display: grid; grid-template-columns: minmax(92px, 1fr) minmax(0, var(--map)) minmax(60px, 1fr); align-items: center; }
 .inlet, .share { position: relative; text-align: center; border-bottom: 2px solid var(--line); align-self: end;
   margin-bottom: calc(var(--map) / 2 - 1px); padding-bottom: 5px; }
 .inlet::after, .share::after { content: ""; position: absolute; right: 0; bottom: -8px; border: 7px solid transparent;
   border-right: 0; border-left: 11px solid var(--line); }
 .share { --line: var(--color, #8889); border-bottom-width: var(--width, 2px); margin-bottom: calc((var(--map) - var(--width, 2px)) / 2); }
-.share::after { bottom: calc(-11px - var(--width, 2px) / 2); border-top-width: 11px; border-bottom-width: 11px; right: -2px; }
+.share::after { bottom: calc(-11px - var(--width, 2px) / 2); border-top-width: 11px; border-bottom-width: 11px; right: -4px; border-left-width: 16px; }
 .share b { display: block; font-size: 18px; color: var(--color); }
 .switch { font-weight: 600; padding: 3px 6px; white-space: nowrap; }
 .switch::before { content: "☑ "; } .off .switch::before { content: "☐ "; }
@@ -93,17 +93,18 @@ dialog p { max-width: min(84vw, 70vh); }
 .flat .branch { grid-template-columns: 100%; align-content: start; gap: 2px; }
 .flat .inlet, .flat .share { border: 0; margin: 0; padding: 0; }
 .flat .share b { display: inline; font-size: 16px; }
-.flat .panel { grid-template-columns: minmax(0, 15fr) minmax(0, 9fr); }
+.flat .panel { grid-template-columns: minmax(0, 15fr) minmax(275px, 9fr); }
 .flat .summary { font-size: 14px; min-height: 2.7em; }
 .flat .answer { gap: 2px; justify-content: start; }
 .flat .bar { min-height: 22px; }
 .flat .bars { max-height: 220px; }
 .flat.diagram { grid-template-columns: 22% minmax(0, 1fr); }
-.narrow.diagram, .narrow .panel { display: block; }
+@container (max-width: 1000px) { .bar { font-size: 12.5px; } .summary { font-size: 14px; } }
+.narrow.diagram, .narrow .panel { display: flex; flex-direction: column; }
 .narrow .frame canvas { max-height: 200px; }
 .narrow .branches { position: sticky; top: 0; z-index: 1; background: Canvas; }
 .narrow .step, .narrow .answer, .narrow .source { padding: 4px 0; }
-.narrow .step.second { display: none; }
+.narrow .step.second, .narrow .answer { order: 1; }
 .narrow .bar { min-height: 30px; }
 .narrow .bars { max-height: 250px; }
 `;
@@ -153,7 +154,7 @@ function drawMap(canvas, source, region, cells, saturation, positiveColor = FOR)
   const [pixels, overlay] = [new ImageData(side, side), new OffscreenCanvas(side, side)];
   cells.forEach((value, cell) => {
     const strength = Math.min((Math.abs(value) * cells.length) / saturation, 1);
-    pixels.data.set([...(value > 0 ? positiveColor : AGAINST), 215 * strength ** 0.75], 4 * cell);
+    pixels.data.set([...(value > 0 ? positiveColor : AGAINST), 220 * strength], 4 * cell);
   });
   overlay.getContext("2d").putImageData(pixels, 0, 0);
   context.drawImage(overlay, 0, 0, canvas.width, canvas.height);
@@ -245,7 +246,7 @@ function createPanel(view, panelIndex, hasSteps) {
       [button.ariaChecked, zoom.hidden] = [isOn, !isFound];
       share.replaceChildren(...(view.isBusy() ? ["…"] : !isFound ? ["none found"] : isOn ? ["adds ", create("b", {}, formatEvidence(value))] : ["off"]));
       const color = Math.abs(value) < 0.05 ? "" : `--color: var(--${value < 0 ? "against" : "for"});`;
-      share.style.cssText = view.isBusy() ? "" : `${color} --width: ${Math.min(2 + 7 * Math.abs(value), 14)}px`;
+      share.style.cssText = view.isBusy() ? "" : `${color} --width: ${Math.min(2 + 4 * Math.abs(value), 9)}px`;
       drawBranch(canvas, branch);
     }
   }
@@ -256,7 +257,8 @@ function createPanel(view, panelIndex, hasSteps) {
     const [strongest] = active.sort((a, b) => sign * (getShare(b) - getShare(a)));
     const role = state.text ? "" : labels[0] === name ? " is the first label" : labels.includes(name) ? " is a label" : " scores too low to be a label";
     const before = state.mask && !state.text && view.panels[panelIndex].people[state.person].evidence[getKey()][category];
-    const cause = [", mostly from the ", create("b", {}, BRANCH_NAMES[strongest]?.toLowerCase()), before === 0 || before ? ` (${formatEvidence(before)} before painting).` : "."];
+    const change = before === 0 || before ? ` (${formatEvidence(before)} before painting)` : "";
+    const cause = [change, ", and the largest share comes from the ", create("b", {}, BRANCH_NAMES[strongest]?.toLowerCase()), "."];
     summary.replaceChildren(...(strongest ? [create("b", { class: "category" }, name), `${role}. Its evidence is `, createEvidence(evidence[category]), ...cause] : ["No view is in use, so there is no evidence, and no label."]));
 
     const [low, high] = [Math.min(0, ...shown.map((k) => evidence[k])), Math.max(1, ...result.evidence[result.branches.join("+")], ...evidence)];
@@ -296,7 +298,7 @@ function createPanel(view, panelIndex, hasSteps) {
   const colors = [create("b", { class: "for" }, "Orange"), " pixels are evidence for the chosen category, ", create("b", { class: "against" }, "blue"), " ones against."];
   const steps = [
     createStep("step", "2. The model looks at three views →", ...colors),
-    createStep("step second", "3. Their evidence adds up to labels", "Evidence is how far this person is from the usual: +1 makes the odds 2.7 times as high."),
+    createStep("step second", "3. Their evidence decides the labels", "Evidence is how far this person is from the usual: +1 makes the odds 2.7 times as high."),
   ];
   const legend = create("p", { class: "legend note" }, create("span", {}, "✓ is a label"), create("span", {}, "evidence · score (0 to 1)"));
   const answer = create("div", { class: "answer stack" }, summary, legend, bars, create("div", {}, showAll), readout);
@@ -436,8 +438,8 @@ async function createView({ scene, panels }, tools) {
   const source = create("div", { class: "source stack" }, create("div", {}, create("h3", {}, "1. A person in a photo →"), create("p", { class: "note count" }, count)), photo);
   const diagram = create("div", { class: "diagram" }, source, create("div", { class: "stack" }, panelViews.map(({ element }) => element)));
   new ResizeObserver(() => {
-    diagram.classList.toggle("narrow", diagram.offsetWidth < 680);
-    diagram.classList.toggle("flat", diagram.offsetWidth < 680 || panels.length > 1);
+    diagram.classList.toggle("narrow", diagram.offsetWidth < 730);
+    diagram.classList.toggle("flat", diagram.offsetWidth < 730 || panels.length > 1);
   }).observe(diagram);
   update();
   return create("div", { class: "stack" }, diagram, blockViews.map(({ element }) => element));

@@ -14,11 +14,11 @@ from amsa_lib.datasets.features import has_standard_forward
 from amsa_lib.datasets.preprocessing import Regions, find_regions
 from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError
-from amsa_lib.explain.summary import Json, decode_maps, summarize_model
+from amsa_lib.explain.summary import Json, summarize_model
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.ops.boxes import box_area, validate_boxes
 from amsa_lib.utils.image import limit_size
-from amsa_lib.visualization.drawing import add_title, encode_image, make_grid, overlay_heat_map, resize_to_fit
+from amsa_lib.visualization.drawing import encode_image
 
 SCRIPT = (files(__package__) / "explorer.js").read_text(encoding="utf-8")
 MAX_DISPLAY_SIDE = 900
@@ -44,9 +44,7 @@ def summarize_image(
     """Return the explorer's data for an RGB `image`, and its people's regions. `branches` start on."""
     for model in models.values():
         if not has_standard_forward(model):
-            raise AmsaError(
-                f"The explorer requires AMSA's own forward method, which {type(model).__name__} lacks."
-            )
+            raise AmsaError("The explorer requires AMSA's own forward method, not a custom or hooked one.")
     all_boxes = detect_persons(image).boxes if boxes is None else validate_boxes(boxes, image.size)
     largest = np.sort(np.argsort(-box_area(all_boxes))[:MAX_PERSON_COUNT])
     regions = {branch: x[largest] for branch, x in find_regions(image, all_boxes).items()}
@@ -72,22 +70,6 @@ def build_page(*examples: Json) -> str:
     """Return a self-contained HTML document. Escaping "<" keeps the data's text from ending its script."""
     data = json.dumps(examples, separators=(",", ":"))
     return PAGE.format(data=data.replace("<", "\\u003c"), script=SCRIPT)
-
-
-def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
-    """Draw the first model's maps of the most prominent person's first label."""
-    if not data["scene"]["people"]:
-        return add_title(resize_to_fit(image, 400, 300)[0], "Found nobody in this image")
-    index, panel = data["scene"]["initialPerson"], data["panels"][0]
-    person = panel["people"][index]
-    labels = person["labels"]["+".join(panel["branches"])] or panel["categories"]
-    tiles = [resize_to_fit(image, 220, 220)[0]]
-    for branch, maps in person["maps"].items():
-        heat_map = decode_maps(maps)[panel["categories"].index(labels[0])].clip(min=0)
-        crop, _ = resize_to_fit(image.crop(regions[branch][index].tolist()), 220, 220)
-        tiles.append(overlay_heat_map(crop, heat_map / (heat_map.max() or 1)))
-    title = f"The attention explorer, showing the evidence for {labels[0]}. Run the cell to use it."
-    return add_title(make_grid(tiles, ["image", *person["maps"]]), title)
 
 
 def encode_data_url(image: Image.Image) -> str:

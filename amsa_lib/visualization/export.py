@@ -72,13 +72,11 @@ def export_predictions(
 
 def delete_outputs(output_directory: Path) -> None:
     """Delete the previous command's annotated files. A subdirectory with its own CSV is another command's."""
-    for directory, subdirectories, filenames in output_directory.walk():
-        subdirectories[:] = [
-            x for x in subdirectories if not (x[0] == "." or (directory / x / CSV_NAME).exists())
-        ]
+    for root, subdirectories, filenames in output_directory.walk():
+        subdirectories[:] = [x for x in subdirectories if x[0] != "." and not (root / x / CSV_NAME).exists()]
         for filename in filenames:
             if Path(filename).stem.endswith(OUTPUT_MARKER):
-                (directory / filename).unlink()
+                (root / filename).unlink()
 
 
 def write_outputs(
@@ -147,9 +145,8 @@ class CaptionSmoother:
 
     def update(self, table: pd.DataFrame, seconds: float) -> pd.DataFrame:
         """Return one frame's `table`, with the labels to draw."""
-        for person, scores in zip(
-            table["person"], table[self.record.categories].to_numpy(float), strict=True
-        ):
+        all_scores = table[self.record.categories].to_numpy(float)
+        for person, scores in zip(table["person"], all_scores, strict=True):
             previous_seconds, average, shown = self.states.get(person, (seconds, scores, []))
             decay = 0.5 ** ((seconds - previous_seconds) / SMOOTHING_HALF_LIFE)
             average = scores + (average - scores) * decay

@@ -1,17 +1,14 @@
 """The plot style, and training curves. The palette is Okabe and Ito's, safe for color-blind readers."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
 import matplotlib
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
 FACE_COLOR, BODY_COLOR, CONTEXT_COLOR = "#E69F00", "#0072B2", "#009E73"  # reserved for the branches
 PRIMARY_COLOR, SECONDARY_COLOR, TERTIARY_COLOR = "#4B3F8F", "#CC79A7", "#56B4E9"
@@ -53,23 +50,6 @@ class StyledFigure(Figure):
     @apply_style
     def draw(self, renderer: RendererBase) -> None:
         super().draw(renderer)
-
-
-def rotate_tick_labels(axes: Axes) -> None:
-    """Rotate the x tick labels, so that category names do not overlap."""
-    for label in axes.get_xticklabels():
-        label.set(rotation=50, ha="right", rotation_mode="anchor", size=10)
-    axes.margins(x=0.01)
-
-
-def render_figure(figure: Figure) -> Image.Image:
-    """Render `figure` as an RGB image, with its titles in `info["alt"]`."""
-    file = io.BytesIO()
-    figure.savefig(file, format="png", pil_kwargs={"compress_level": 0})
-    image = Image.open(file).convert("RGB")
-    titles = [figure.get_suptitle(), *(axes.get_title("left") or axes.get_xlabel() for axes in figure.axes)]
-    image.info["alt"] = "; ".join(filter(None, titles))
-    return image
 
 
 @apply_style

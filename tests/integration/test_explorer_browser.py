@@ -50,7 +50,7 @@ def read_evidence(panel):
 def check_offline_actions(root, keyboard):
     """Drive the controls that need no kernel. `root` shows clip and starter."""
     clip, starter = (root.locator(f".panel:has(h3:text-is('{name}'))") for name in ("clip", "starter"))
-    expect(clip.locator(".summary")).to_contain_text(re.compile("is the first label.*mostly from the"))
+    expect(clip.locator(".summary")).to_contain_text(re.compile("is the first label.*share comes from the"))
     canvases = clip.locator("canvas[data-branch]").all()
     before = list(map(read_canvas, canvases))
     clip.get_by_role("button", name="Show all 26").click()

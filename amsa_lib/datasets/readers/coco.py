@@ -34,9 +34,7 @@ def read_coco(file: Path, categories: Sequence[str] | None) -> AnnotationTable:
     for name, row in zip(classes, boxes, strict=True):
         is_label = name.lower() not in PERSON_CLASSES
         if not all(map(str.strip, [name, *row])) or (is_label and get_column_key(name) in RESERVED_NAMES):
-            raise AmsaError(
-                f"{file} has a label with a reserved or empty name, in class {name!r}. Rename it."
-            )
+            raise AmsaError(f"{file} has a label with a reserved or empty name, in class {name!r}.")
         is_person = not (keys and is_label) or bool(keys & set(map(get_name_key, [name, *row])))
         counts[name if is_person else f"{name}, left out"] += 1
         rows += [row | {name: "1"} if is_label else row] * is_person

@@ -43,9 +43,7 @@ class AnnotationTable:
         names = rows.get(header_number := find_header(rows), [])
         rows = {number: row for number, row in rows.items() if number > header_number and any(row)}
         if not names or not rows:
-            raise AmsaError(
-                f"{self.name} needs a header row with the column 'filename', then one row per person."
-            )
+            raise AmsaError(f"{self.name} needs a header with 'filename', then one row per person.")
         cells = pd.DataFrame(zip_longest(names, *rows.values(), fillvalue=""), columns=[0, *rows]).T[1:]
         if (is_too_long := cells.iloc[:, len(names) :].ne("").any(axis=1)).any():
             raise AmsaError(f"{self.name}, row {is_too_long.idxmax()} has more cells than the header.")
@@ -130,21 +128,14 @@ def read_csv(file: Path) -> AnnotationTable:
     lines = text.splitlines()[:20]
     splits = {x: dict(enumerate((line.replace('"', "").split(x) for line in lines), 1)) for x in ",;\t|"}
     delimiter = next((x for x, rows in splits.items() if find_header(rows)), ",")
-    rows: Rows = {}
+    stream, rows = io.StringIO(text, newline=""), dict[int, list[str]]()
     try:
-        for row in csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-        ):
-            if any(
-                "\n" in cell and cell.count(delimiter) >= len(rows.get(find_header(rows), cell)) - 1
-                for cell in row
-            ):
+        for row in csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True):
+            if any("\n" in x and x.count(delimiter) >= len(rows.get(find_header(rows), x)) - 1 for x in row):
                 raise csv.Error("a cell contains other rows")
             rows[len(rows) + 1] = [cell.strip() for cell in row]
     except csv.Error as error:
-        raise AmsaError(
-            f"{file}, row {len(rows) + 1} has an unclosed or misplaced quote ({error})."
-        ) from error
+        raise AmsaError(f"{file}, row {len(rows) + 1} has an unclosed quote ({error}).") from error
     return AnnotationTable(file, rows, decimal_mark="." if delimiter == "," else "")
 
 

@@ -47,9 +47,7 @@ def read_custom_tables(
             f"{tables[0].name} has the label {others[0]!r}, which is not one of the 26. Use read_annotations."
         )
     if not set(names) & set(labels):
-        raise AmsaError(
-            f"{tables[0].name} has no labels. Add a column of 1 and 0 for each, or a column 'labels'."
-        )
+        raise AmsaError(f"{tables[0].name} has no labels: no column of 1 and 0, and no column 'labels'.")
     if categories is not CATEGORIES:
         logger.info(f"Categories: {', '.join(names)}." + f" Unused: {', '.join(others)}." * bool(others))
     if unused:
@@ -172,9 +170,7 @@ def assign_splits(table: pd.DataFrame, directory: Path, root: Path) -> pd.DataFr
         logger.info("No split is named, so the images are split 70 / 15 / 15. Near-duplicates stay together.")
         return table.assign(split=split_images(table, {"train": 0.7, "val": 0.15, "test": 0.15}))
     if (is_unnamed := splits.isna() & table["has_image"]).any():
-        raise AmsaError(
-            f"Others have a split, but not {table['filename'][is_unnamed.idxmax()]}. Add a column 'split'."
-        )
+        raise AmsaError(f"Only some images have a split, not {table['filename'][is_unnamed].iloc[0]}.")
     if "val" not in set(splits) and (is_train := splits == "train").any():
         logger.info("There is no validation split, so it takes 15% of the training images.")
         splits = splits.mask(is_train, split_images(table[is_train], {"train": 0.85, "val": 0.15}))
