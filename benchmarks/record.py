@@ -29,6 +29,7 @@ from starter import build_starter
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, BRANCHES, SPLITS
+from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
 from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
@@ -199,6 +200,18 @@ def record_outside(annotations: pd.DataFrame, runs: Path) -> None:
         "no_row": len(expected) - len(labels),
     }
     write_table("outside", pd.DataFrame(counts | {"labels_per_person": labels.str.len().mean()}, ["clip"]))
+
+
+def record_duplicates(annotations: pd.DataFrame, runs: Path) -> None:
+    """The number of pairs of different files whose perceptual hashes differ in at most so many bits."""
+    ids = identify_images(annotations[annotations["has_image"]]).unique().tolist()
+    pairs = {
+        bits: len(
+            {frozenset((i, j)) for i, x in enumerate(find_matches(ids, ids, bits)) for j in x if i != j}
+        )
+        for bits in (2, COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, 78, 90)
+    }
+    write_table("duplicates", pd.DataFrame({"pairs": pairs, "images": len(ids)}).rename_axis("bits"))
 
 
 def record_branches(annotations: pd.DataFrame, runs: Path) -> None:

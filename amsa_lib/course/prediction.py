@@ -49,10 +49,10 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
     figure = style.StyledFigure(9.6, 5.2)
     grid = figure.subplots(2, scores.shape[1], height_ratios=[5, 3], sharey="row")
     for view, (image_axes, score_axes) in zip(scores.columns, grid.T, strict=True):
-        corners = [round(scale * edge) for edge in regions[view]]
+        x1, y1, x2, y2 = (round(scale * edge) for edge in regions[view])
         panel = Image.blend(thumbnail, Image.new("RGB", thumbnail.size, "white"), 0.88)
-        panel.paste(thumbnail.crop(corners), corners[:2])
-        image_axes.imshow(draw_boxes(panel, corners, style.BRANCH_COLORS[view], width=6))
+        panel.paste(thumbnail.crop((x1, y1, x2, y2)), (x1, y1))
+        image_axes.imshow(draw_boxes(panel, [x1, y1, x2, y2], style.BRANCH_COLORS[view], width=6))
         image_axes.set(title=VIEW_TITLES[view], xticks=[], yticks=[], frame_on=False)
         score_axes.barh(names, scores[view][names], 0.65, color=style.BRANCH_COLORS[view])
         score_axes.plot(means[names], names, color=style.BASELINE_COLOR, marker="|", mew=3, ms=18, ls="")

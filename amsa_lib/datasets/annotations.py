@@ -92,8 +92,8 @@ def find_annotation_files(index: FileIndex) -> list[Path]:
     candidates = list_inputs(index, {".csv", ".xlsx", ".json"})
     depth = min((len(file.parts) for file in candidates), default=0)
     files = [file for file in candidates if len(file.parts) == depth]
-    splits = {x: find_split_name(*x.with_suffix("").parts[: len(index.root.parts) - 1 : -1]) for x in files}
-    splits = {file: split for file, split in splits.items() if split}
+    names = {x: find_split_name(*x.with_suffix("").parts[: len(index.root.parts) - 1 : -1]) for x in files}
+    splits = {file: split for file, split in names.items() if split}
     if len(splits) == len(set(splits.values())) > 1:
         files = sorted(splits, key=lambda file: SPLITS.index(splits[file]))
     elif len(files) > 1:
@@ -116,7 +116,7 @@ def read_class_directories(index: FileIndex, path: Path) -> AnnotationTable:
     images = list_inputs(index, IMAGE_SUFFIXES)
     if {x.stem for x in images} & {x.stem for x in list_inputs(index, {".txt", ".xml"})}:
         raise AmsaError(f"{path} has YOLO or Pascal VOC label files. Export it as COCO JSON.")
-    common = os.path.commonpath([image.parent for image in images] or [""])
+    common = os.path.commonpath([image.parent for image in images] or [path])
     directories = {os.path.relpath(x, index.root): x.parent.relative_to(common).parts for x in images}
     labels = {file: [x for x in names if x.lower() not in SPLIT_NAMES] for file, names in directories.items()}
     rows = [{"filename": file, "labels": names[0]} for file, names in labels.items() if len(names) == 1]

@@ -105,7 +105,7 @@ def extract_features(encoder: Encoder, encoder_hash: str, crops: CropArray, bran
             cache.set(keys[index], output.tobytes())
         return []
 
-    dataset = StackDataset(crops=crops, index=torch.arange(len(crops)))  # type: ignore[arg-type]
+    dataset: Any = StackDataset(crops=crops, index=torch.arange(len(crops)))  # type: ignore[arg-type]
     loader = build_loader(dataset, [indices[0] for indices in misses.values()])
     map_batches(encode_batch, encoder, loader, f"Encoding {branch} crops")
     return features

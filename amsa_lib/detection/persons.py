@@ -46,8 +46,8 @@ def detect_persons(image: Image.Image) -> Detections:
 def run_detr(image: Image.Image) -> Detections:
     """Return DETR's person boxes, down to MIN_SCORE. There are at most 100."""
     scale = min((INPUT_AREA / (image.width * image.height)) ** 0.5, MAX_INPUT_SIDE / max(image.size))
-    image_input = resize_image(image, tuple(max(round(side * scale), 32) for side in image.size))
-    pixels = normalize(to_tensor(image_input), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)[None]
+    resized = resize_image(image, (max(round(image.width * scale), 32), max(round(image.height * scale), 32)))
+    pixels = normalize(to_tensor(resized), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)[None]
     detr = load_detr(device := select_device())
     with evaluation_mode(detr):
         outputs = detr(pixels.to(device, memory_format=torch.channels_last))

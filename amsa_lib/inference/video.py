@@ -83,10 +83,10 @@ def decode_stream(container: "InputContainer", stream: "VideoStream") -> Iterato
         yield from (frames := stream.decode(None))  # flushes the decoder
         error_count += sum(frame.is_corrupt for frame in frames)
 
-    duration = (container.duration or 0) / av.time_base
+    duration, size = (container.duration or 0) / av.time_base, container.size or 0
     if 0 < end_time < duration - max(DURATION_TOLERANCE, 2 / float(stream.average_rate or 25)):
         logger.warning(f"{container.name} is truncated: it ends at {end_time:.1f} of {duration:.1f} seconds.")
-    elif error_count or (container.format.name == "mpegts" and container.size % 188 and container.size % 192):
+    elif error_count or (container.format.name == "mpegts" and size % 188 and size % 192):
         # These formats state no length, so only an incomplete frame or transport packet shows a truncation.
         logger.warning(f"{container.name} is truncated or damaged: it ends at {end_time:.1f} seconds.")
 

@@ -42,7 +42,8 @@ def build_model(
 ) -> EmotionModel:
     """Build AMSA, or adopt `model`: an instance, a subclass of AMSA, or a callable without arguments."""
     if model is None or (isinstance(model, type) and issubclass(model, AMSA)):
-        return (model or AMSA)(config, categories, **({} if head is None else {"head": head}))
+        cls = model or AMSA
+        return cls(config, categories) if head is None else cls(config, categories, head=head)
     if head is not None:
         raise AmsaError("Pass either model or head. To combine them, use model=AMSA(config, head=head).")
     try:
