@@ -362,6 +362,12 @@ def test_scheduler_interval_overrides_the_default(tiny_annotations, make_config)
     assert model.record.history[1]["learning_rate"] == pytest.approx(1e-3 * 0.5**5)
 
 
+@pytest.mark.parametrize("scheduler", [None, torch.optim.lr_scheduler.ReduceLROnPlateau])
+def test_batch_interval_is_refused_where_it_cannot_apply(scheduler, tiny_annotations, make_config):
+    with pytest.raises(amsa.AmsaError, match="requires scheduler="):
+        amsa.train(tiny_annotations, make_config("frozen"), scheduler=scheduler, scheduler_interval="batch")
+
+
 def test_saving_an_unchanged_model_keeps_its_record(tiny_annotations, tiny_run, tmp_path):
     amsa.save_model(amsa.load(tiny_run), tmp_path, tiny_annotations)
     assert amsa.load(tmp_path).record == amsa.load(tiny_run).record

@@ -60,8 +60,10 @@ def test_shipped_statistics_agree_with_published_figures():
     shipped = statistics.load_emotic_statistics()
     assert shipped.splits["labels_per_person"].tolist() == pytest.approx([1.96, 6.15, 4.41], abs=0.01)
     assert shipped.mean_vad["valence"]["Happiness"] > shipped.mean_vad["valence"]["Sadness"] + 1
-    means = lesson.load_published_ap().mean()
-    assert means.tolist() == pytest.approx(lesson.load_published_map()["map"][means.index].tolist(), abs=0.03)
+    means = lesson.load_published_scores("ap").mean()
+    assert means.tolist() == pytest.approx(
+        lesson.load_published_scores("map")["map"][means.index].tolist(), abs=0.03
+    )
 
 
 def test_missing_image_is_marked_and_excluded(data_copy):

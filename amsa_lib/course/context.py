@@ -74,7 +74,7 @@ def check_shapley_values(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     for branches in (list(BRANCHES), [*BRANCHES, "depth"]):
         subsets = [frozenset(s) for size in range(5) for s in combinations(branches, size)]
-        scores = dict(zip(subsets, rng.uniform(15, 35, len(subsets)), strict=True))
+        scores = dict(zip(subsets, rng.uniform(15, 35, len(subsets)).tolist(), strict=True))
         gains = np.array([[scores[s | {b}] - scores[s] for s in subsets if b not in s] for b in branches])
         expected, result = compute_shapley_values(scores, branches), answer(dict(scores), list(branches))
         if isinstance(result, Mapping):

@@ -10,7 +10,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, precision_recall_curve
 
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result, is_close
-from amsa_lib.course.lesson import load_published_map
+from amsa_lib.course.lesson import load_published_scores
 from amsa_lib.course.plots import draw_thumbnail, plot_bars
 from amsa_lib.course.widgets import Blitter, Explorer, create_dropdown, create_slider
 from amsa_lib.datasets.statistics import load_emotic_statistics
@@ -103,7 +103,8 @@ def plot_coverage(intervals: Mapping[str, np.ndarray], true_value: float) -> Fig
 
 def plot_published_map() -> Figure:
     """Plot the published mAP on full EMOTIC, beside that of random scores."""
-    scores = {"random scores": load_emotic_statistics().chance_map["test"], **load_published_map()["map"]}
+    chance, published = load_emotic_statistics().chance_map["test"], load_published_scores("map")["map"]
+    scores = {"random scores": chance, **published}
     return plot_bars(scores, "Published, on full EMOTIC", "test mAP", ["random scores"])
 
 

@@ -111,14 +111,9 @@ def load_results(table: str, data: str = "partial_emotic") -> pd.DataFrame:
     return pd.read_csv(DATA_DIRECTORY / "results" / data / f"{table}.csv", index_col=0)
 
 
-def load_published_map() -> pd.DataFrame:
-    """Published mAP on full EMOTIC's test split, with sources."""
-    return pd.read_csv(DATA_DIRECTORY / "published_map.csv", index_col="method")
-
-
-def load_published_ap() -> pd.DataFrame:
-    """Published AP on full EMOTIC's test split: category x method."""
-    return pd.read_csv(DATA_DIRECTORY / "published_ap.csv", index_col="category")
+def load_published_scores(metric: str) -> pd.DataFrame:
+    """Published scores on full EMOTIC's test split: "map" by method, or "ap" by category and method."""
+    return pd.read_csv(DATA_DIRECTORY / f"published_{metric}.csv", index_col=0)
 
 
 def render_figure(figure: Figure) -> Image.Image:

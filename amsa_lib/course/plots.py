@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from amsa_lib.constants import BOX, BRANCHES
-from amsa_lib.course.lesson import load_published_ap, load_results
+from amsa_lib.course.lesson import load_published_scores, load_results
 from amsa_lib.datasets.preprocessing import find_regions
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.datasets.table import get_categories
@@ -21,7 +21,6 @@ from amsa_lib.visualization import style
 from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, resize_to_fit
 
 GALLERY_SIZE = 8
-
 DATA_NAMES = {"partial_emotic": "a partial copy of EMOTIC", "practice": "the practice set"}
 
 
@@ -98,7 +97,8 @@ def plot_category_ap(categories: pd.DataFrame, title: str) -> Figure:
     panels[0].legend(ncols=2, loc="upper right")
     if is_emotic:
         colors = [style.PRIMARY_COLOR, style.SECONDARY_COLOR, style.TERTIARY_COLOR, style.TEXT_COLOR]
-        for (method, ap), marker, color in zip(load_published_ap().items(), "os^D", colors, strict=True):
+        published = load_published_scores("ap")
+        for (method, ap), marker, color in zip(published.items(), "os^D", colors, strict=True):
             panels[1].plot(ap[table.index], marker, color=color, label=method, ms=5)
         published_title = "Published, on full EMOTIC: other people, so not comparable with the above"
         panels[1].set(title=published_title, ylabel="AP")

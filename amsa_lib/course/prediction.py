@@ -32,7 +32,7 @@ def score_views(model: EmotionModel, image: Image.Image, row: pd.Series) -> pd.D
 def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike | None = None) -> Image.Image:
     """Draw `score_views` for the person in `box`, or else for the largest detected person.
 
-    The categories are the first view's highest that exceeds its mean score, and those that change most.
+    The categories are the first view's highest that exceeds its usual score, and those that change most.
     """
     image = read_image(image)
     if (people := predict(model, image, box)).empty:
@@ -62,7 +62,7 @@ def draw_context_steps(model: EmotionModel, image: ImageSource, box: ArrayLike |
             weight = "bold" if abs(change) > 0.15 else "normal"
             score_axes.text(max(score, means[name]) + 0.03, y, text, va="center", size=10, weight=weight)
         score_axes.set(xlim=(0, 1.5), xticks=[0, 0.5, 1], ylim=(len(names) - 0.5, -0.5))
-    figure.supxlabel("Scores from only the framed pixels (and their change). Gray: the mean score.", size=11)
+    figure.supxlabel("Scores from only the framed pixels (and their change). Gray: the usual score.", size=11)
     return render_figure(figure)
 
 
@@ -79,8 +79,8 @@ def check_evidence_ranking(answer: Answer) -> None:
             answer(scores.copy(), means.copy(), count),
             ranked[:count],
             f"26 random scores and max_count={count}",
-            (scores[ranked].nlargest(count).index, "That ranks by the score. Subtract the mean score."),
-            (scores.nlargest(count).index, "That ranks by the score. Subtract the mean score."),
+            (scores[ranked].nlargest(count).index, "That ranks by the score. Subtract the usual score."),
+            (scores.nlargest(count).index, "That ranks by the score. Subtract the usual score."),
             ((scores - means).nlargest(count).index, "Omit the categories that are not above their mean."),
             (ranked[::-1][:count], "The largest evidence comes first."),
             (ranked, "Return at most max_count names."),

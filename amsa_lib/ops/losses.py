@@ -1,4 +1,4 @@
-"""Loss functions: eq. 8-13 of the paper, the baseline's, and distillation."""
+"""Loss functions: eq. 8-13 of the paper, and the baseline's."""
 
 from collections.abc import Callable
 
@@ -52,11 +52,6 @@ def weighted_mse_loss(outputs: Tensor, labels: Tensor) -> Tensor:
     positive_counts = labels.sum(dim=0)
     weights = torch.where(positive_counts > 0, 1 / torch.log(positive_counts + 1.2), 1e-4)
     return (weights * (outputs.float() - labels).square()).sum() / 2
-
-
-def distillation_loss(outputs: Tensor, teacher_outputs: Tensor) -> Tensor:
-    """The squared Euclidean distance between two (N, D) tensors, averaged over the batch."""
-    return (outputs - teacher_outputs).square().sum(dim=1).mean()
 
 
 def compute_label_rates(labels: Tensor) -> Tensor:

@@ -241,12 +241,13 @@ def build_training_state(
     device = get_device(model)
     loss_function = build_loss_function(model.config, criterion).to(device)
     optimizer = build_optimizer(model, loss_function, optimizer)
-    scheduler = build_scheduler(optimizer, model.config, scheduler)
+    scheduler = build_scheduler(optimizer, model.config, custom_scheduler := scheduler)
     interval = scheduler_interval or ("batch" if isinstance(scheduler, OneCycleLR | CyclicLR) else "epoch")
     check_choice("scheduler_interval", interval, ["epoch", "batch"])
-    is_per_batch = interval == "batch" and not isinstance(scheduler, ReduceLROnPlateau)
+    if interval == "batch" and (custom_scheduler is None or isinstance(scheduler, ReduceLROnPlateau)):
+        raise AmsaError("scheduler_interval='batch' requires scheduler=, other than ReduceLROnPlateau.")
     scaler = GradScaler(device.type, enabled=select_training_dtype(device) == torch.float16)
-    return TrainingState(model, loss_function, optimizer, scheduler, is_per_batch, scaler)
+    return TrainingState(model, loss_function, optimizer, scheduler, interval == "batch", scaler)
 
 
 def flatten_state(state: Any, key: str = "") -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.models.amsa import AMSA, EmotionModel
 from amsa_lib.models.heads import HeadFactory
-from amsa_lib.ops.losses import Criterion, distillation_loss
+from amsa_lib.ops.losses import Criterion
 from amsa_lib.training import components
 from amsa_lib.training.checkpoint import Run, find_checkpoint, load
 from amsa_lib.training.components import TrainingState, copy_weights
@@ -84,13 +84,13 @@ def train(
         # Model and optimizer.
         model = components.build_model(config, get_categories(people), model, head).to(select_device())
         teacher = load(config.teacher) if config.teacher else None
-        source = find_checkpoint(config.initial_weights) if config.initial_weights else None
-        initial_weights = read_initial_weights(source, model) if source else {}
+        initial = find_checkpoint(config.initial_weights) if config.initial_weights else None
+        initial_weights = read_initial_weights(initial, model) if initial else {}
         check_compatibility(model, teacher, custom)
         state = components.build_training_state(model, criterion, optimizer, scheduler, scheduler_interval)
 
         # Data. One process fills the crop cache, and the others reuse it.
-        sources = [x.record for x in (model, teacher, source) if x is not None]
+        sources = [x.record for x in (model, teacher, initial) if x is not None]
         record, rows = create_record(people, config, sources)
         record.components, stored_keys = components.describe_components(state, custom)
         with create_lock(record.dataset_hash), run.persist_face_boxes(rows, config):
@@ -102,7 +102,7 @@ def train(
         if not run.resume(state, record):
             initialize_weights(model, initial_weights, train_set, prior_logits)
             state.best_weights = copy_weights(model, [*stored_keys, *initial_weights])
-            if isinstance(optimizer, torch.optim.Optimizer):  # an interrupted first epoch would change it
+            if isinstance(optimizer, torch.optim.Optimizer):  # its initial state must survive an interruption
                 run.save_progress(state)
 
         # Epochs.
@@ -175,9 +175,11 @@ def add_distillation(
     logits, vad, _ = run_inference(teacher, EmotionDataset(dataset.annotations, "train", teacher.config))
     logits = logits[:, [teacher.categories.index(name) for name in dataset.categories]]
     targets = torch.cat([logits - logits.mean(dim=0) + prior_logits, vad], dim=1).to(get_device(teacher))
+    size = None if teacher.record.has_vad else logits.shape[1]  # of the outputs that the teacher learnt
 
     def compute_loss(logits: Tensor, vad: Tensor, batch: Batch) -> Tensor:
-        distance = distillation_loss(torch.cat([logits, vad], dim=1), targets[batch["index"]])
+        errors = torch.cat([logits, vad], dim=1) - targets[batch["index"]]
+        distance = errors[:, :size].square().sum(dim=1).mean()
         return state.loss_function(logits, vad, batch) + state.model.config.teacher_weight * distance
 
     return compute_loss

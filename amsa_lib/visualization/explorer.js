@@ -213,7 +213,7 @@ function createPanel(view, panelIndex, hasSteps) {
     const sumCells = (k) => getMap(maps, k).reduce((sum, v, i) => sum + v * (isNear(x, i % maps.side) && isNear(y, Math.floor(i / maps.side))), 0);
     const others = shown.slice(0, ROW_COUNT).filter((k) => k !== category).sort((a, b) => Math.abs(sumCells(b)) - Math.abs(sumCells(a)));
     const parts = [category, ...others.slice(0, 2)].flatMap((k, i) => [i ? ", " : "", `${result.categories[k]} `, createEvidence(sumCells(k), 2)]);
-    target.replaceChildren(`Evidence at this spot of the ${BRANCH_NAMES[branch].toLowerCase()}: `, ...parts);
+    target.replaceChildren(`Evidence under the pointer, in the ${BRANCH_NAMES[branch].toLowerCase()}: `, ...parts);
   }
 
   function enlarge(branch) {
@@ -298,7 +298,7 @@ function createPanel(view, panelIndex, hasSteps) {
   const colors = [create("b", { class: "for" }, "Orange"), " pixels are evidence for the chosen category, ", create("b", { class: "against" }, "blue"), " ones against."];
   const steps = [
     createStep("step", "2. The model looks at three views →", ...colors),
-    createStep("step second", "3. Their evidence decides the labels", "Evidence is how far this person is from the usual: +1 makes the odds 2.7 times as high."),
+    createStep("step second", "3. Their evidence decides the labels", "Evidence is how far a score is from an average person's. Up to five that are high enough become labels."),
   ];
   const legend = create("p", { class: "legend note" }, create("span", {}, "✓ is a label"), create("span", {}, "evidence · score (0 to 1)"));
   const answer = create("div", { class: "answer stack" }, summary, legend, bars, create("div", {}, showAll), readout);

@@ -19,7 +19,7 @@ assert np.isclose(test_map, summary["score"]["mAP"]) and abs(random_map - summar
 assert (report.categories["low"].isna() == (report.categories["positives"] < 5)).all()
 
 # "all four published methods mostly fall with them"
-correlations = lesson.load_published_ap().corrwith(statistics.counts["test"], method="spearman")
+correlations = lesson.load_published_scores("ap").corrwith(statistics.counts["test"], method="spearman")
 assert len(correlations) == 4 and correlations.min() > 0.6, correlations
 
 # "EMOTIC's test split has fewer annotators, so fewer labels, and there the scores still run high"
@@ -69,7 +69,10 @@ lows, highs = zip(intervals["focal loss"], intervals["cross-entropy"], strict=Tr
 assert max(lows) < min(highs) and paired_width < min(focal_width, cross_entropy_width)
 
 # "the paper's score is about twice chance, and it is not the highest published"
-assert 1.9 < 35.04 / statistics.chance_map["test"] < 2.2 and lesson.load_published_map()["map"].max() > 35.04
+assert (
+    1.9 < 35.04 / statistics.chance_map["test"] < 2.2
+    and lesson.load_published_scores("map")["map"].max() > 35.04
+)
 
 # "Every interval contains 0"
 assert (paper_effects["low"] < 0).all() and (paper_effects["high"] > 0).all()
