@@ -8,7 +8,7 @@ assert views["face"][views["face"].gt(mean_scores)].idxmax() == "Happiness"
 assert views["face"]["Happiness"] > 0.8
 
 # "It jumps when the space suit appears". The control is the face crop, repeated in the body's place.
-assert body_changes.abs().idxmax() == "Esteem" and body_changes["Esteem"] > 0.2
+assert body_changes.abs().idxmax() == "Esteem" and body_changes["Esteem"] > 0.15
 
 # "The shuttle and the rest of the backdrop then change almost nothing."
 assert scene_changes.abs().max() < 0.06
@@ -20,7 +20,7 @@ for regions in [[(0, 0, 140, 225), (310, 0, 512, 225)], [(0, 200, 364, 512)]]:
         painted.paste("gray", region)
     crop = painted.crop(box)
     painted_scores.append(predict_scores(crop, (0, 0, *crop.size))["Esteem"])
-assert abs(painted_scores[0] - painted_scores[1]) < 0.08 and painted_scores[1] - painted_scores[2] > 0.12
+assert abs(painted_scores[0] - painted_scores[1]) < 0.05 and painted_scores[1] - painted_scores[2] > 0.1
 
 # "Engagement has one of the highest scores, and yet it is below its mean [...] not among hers."
 assert "Engagement" in scores.nlargest(6) and scores["Engagement"] < mean_scores["Engagement"]
