@@ -131,9 +131,9 @@ class AMSA(EmotionModel):
         return self.forward_head(means | features, has_face & ("face" in features))
 
     def standardize_features(self, features: Features, has_face: Tensor) -> Features:
-        """Standardize each encoder's features, and set those of missing faces to zero."""
-        features = {name: x.float() for name, x in features.items()}
-        features |= {branch: module(features[branch]) for branch, module in self.standardizers.items()}
+        """Standardize each encoder's features, in the branches' order. A missing face's become zero."""
+        extras = {name: x.float() for name, x in features.items() if name not in self.standardizers}
+        features = {name: f(features[name].float()) for name, f in self.standardizers.items()} | extras
         if "face" in features:
             features["face"] = features["face"] * has_face[:, None]
         return features

@@ -63,10 +63,10 @@ def check_offline_actions(root, keyboard):
     assert sum(shares) == pytest.approx(evidence := read_evidence(clip), abs=0.21)
 
     canvases[0].hover()
-    expect(clip.locator(".readout")).to_contain_text(re.compile(r"of the face: Happiness [+−]\d"))
+    expect(clip.locator(".readout")).to_contain_text(re.compile(r"in the face: Happiness [+−]\d"))
     canvases[2].focus()
     keyboard.press("ArrowUp")
-    expect(clip.locator(".readout")).to_contain_text("of the scene")
+    expect(clip.locator(".readout")).to_contain_text("in the scene")
     clip.get_by_label("Enlarge the Body map").click()
     assert clip.locator("dialog canvas").bounding_box()["width"] > 1.3 * canvases[1].bounding_box()["width"]
     clip.get_by_role("button", name="Close").click()
