@@ -96,27 +96,27 @@ def predict_outside(outside_directory, clip):
 )
 def test_unhappy_faces_get_their_labels(predict_outside, name, expected):
     [labels] = predict_outside(name)["labels"]
-    assert expected & set(labels) and "Happiness" not in labels and len(labels) <= 8
+    assert expected & set(labels) and "Happiness" not in labels and len(labels) <= 5
 
 
 @pytest.mark.parametrize(
-    ("name", "person_count", "happy_counts"),
+    ("name", "person_count", "label", "label_counts"),
     [
-        ("group_of_five", 5, [5]),
-        ("older_couple", 2, [2]),
-        ("badminton_shout", 1, [1]),
-        ("wedding_cake", 2, [1, 2]),
-        ("solvay_1927", 29, range(8)),
+        ("group_of_five", 5, "Happiness", [5]),
+        ("older_couple", 2, "Happiness", [2]),
+        ("badminton_shout", 1, "Excitement", [1]),
+        ("wedding_cake", 2, "Happiness", [1, 2]),
+        ("solvay_1927", 29, "Happiness", range(8)),
     ],
 )
-def test_each_person_has_one_row_and_an_own_face(predict_outside, name, person_count, happy_counts):
+def test_each_person_has_one_row_and_an_own_face(predict_outside, name, person_count, label, label_counts):
     table = predict_outside(name)
     faces = table[FACE_BOX].dropna().to_numpy()
     assert table["person"].tolist() == list(range(1, person_count + 1)) and len(faces) >= person_count - 1
     assert (box_iom(faces, faces) > 0.5).sum() == len(faces) and table["detection_score"].between(
         0.2, 1
     ).all()
-    assert sum("Happiness" in labels for labels in table["labels"]) in happy_counts
+    assert sum(label in labels for labels in table["labels"]) in label_counts
 
 
 def test_each_of_a_couple_is_scored_from_their_own_face(predict_outside):

@@ -91,7 +91,7 @@ def hash_encoder(encoder: Encoder) -> str:
 
 def extract_features(encoder: Encoder, encoder_hash: str, crops: CropArray, branch: str) -> Tensor:
     """Return the features (N, D) of `crops`, with zeros for a missing face. Cache misses are computed."""
-    cache = FileCache(f"features/{hash_values(CACHE_VERSION, encoder_hash, 'no')}")
+    cache = FileCache(f"features/{hash_values(CACHE_VERSION, encoder_hash)}")
     features = torch.zeros(len(crops), encoder.feature_size)
     keys = {index: crop.key for index, crop in enumerate(crops.entries) if crop}
     rows, misses = features.numpy(), dict[str, list[int]]()

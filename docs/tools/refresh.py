@@ -1,10 +1,8 @@
 """Run notebooks without EMOTIC, and store outputs that render on GitHub: refresh.py NOTEBOOK ...
 
-Each lesson's claims, in tests/lessons/claims, are checked too. With --check nothing is stored, nor with
---data=PATH, which runs the lessons on that copy of EMOTIC.
+Each lesson's claims, in tests/lessons/claims, are checked too.
 """
 
-import argparse
 import base64
 import io
 import os
@@ -22,7 +20,7 @@ CLAIMS_DIRECTORY = Path(__file__).parents[2] / "tests" / "lessons" / "claims"
 MAX_PNG_LENGTH = 60_000  # base64 characters. A longer PNG is stored as JPEG if that is smaller
 
 
-def refresh_notebook(path: Path, data_path: str, store: bool) -> None:
+def refresh_notebook(path: Path) -> None:
     notebook, start_time = nbformat.read(path, as_version=4), time.perf_counter()
     claims = (CLAIMS_DIRECTORY / f"lesson_{path.name[:2]}.py").read_text(encoding="utf-8")
     notebook.cells.append(nbformat.v4.new_code_cell(claims, metadata={"tags": ["raises-exception"]}))
@@ -30,14 +28,13 @@ def refresh_notebook(path: Path, data_path: str, store: bool) -> None:
         client = NotebookClient(
             notebook, record_timing=False, store_widget_state=False, coalesce_streams=True
         )
-        client.execute(cwd=directory, env=os.environ | {"AMSA_DATA": data_path, "TQDM_DISABLE": "1"})
+        client.execute(cwd=directory, env=os.environ | {"AMSA_DATA": "", "TQDM_DISABLE": "1"})
     errors = [output for output in notebook.cells.pop().outputs if output.output_type == "error"]
     notebook.metadata.language_info = {"name": "python"}
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = list(map(convert_to_static, cell.outputs))
-    if store:
-        nbformat.write(notebook, path)
+    nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - start_time:.0f} s, {path.stat().st_size / 1e6:.2f} MB")
     if errors:
         sys.exit("\n".join(errors[0].traceback))
@@ -60,10 +57,5 @@ def convert_to_static(output: nbformat.NotebookNode) -> nbformat.NotebookNode:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("notebooks", nargs="+", type=Path)
-    parser.add_argument("--data", type=os.path.abspath)
-    parser.add_argument("--check", action="store_true")
-    args = parser.parse_args()
-    for notebook_path in args.notebooks:
-        refresh_notebook(notebook_path, args.data or "", store=not (args.check or args.data))
+    for argument in sys.argv[1:]:
+        refresh_notebook(Path(argument))
