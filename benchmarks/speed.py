@@ -60,7 +60,7 @@ def benchmark_faces(rows: pd.DataFrame, directory: Path) -> None:
     crops = [read_image(row["path"], upright=False).crop(row[BOX].tolist()) for _, row in rows.iterrows()]
     detect = partial(map, reference.load_face_detector().detect, crops)
     expected, faces = compare_timings(
-        f"Faces in {len(crops)} crops", lambda: list(detect()), lambda: amsa.find_faces(crops)
+        f"Faces in {len(crops)} crops", lambda: list(detect()), lambda: amsa.find_faces(crops), 1
     )
     is_found = [
         bool(face)
@@ -127,12 +127,13 @@ def benchmark_scoring(rows: pd.DataFrame, directory: Path) -> None:
         {b: x[i] for b, x in arrays.items() if dataset.has_face[i] or b != "face"}
         for i in range(len(dataset))
     ]
+    uncached = Subset(dataset, range(len(dataset)))  # bypasses the feature cache
+    plain.predict_sample(samples[0]), run_inference(model, Subset(dataset, [0]))  # warm-up
     expected, actual = compare_timings(
         f"Scoring {len(samples)} people from their crops",
         lambda: list(map(plain.predict_sample, samples)),
-        lambda: run_inference(
-            model, Subset(dataset, range(len(dataset)))
-        ).logits.numpy(),  # with no feature cache
+        lambda: run_inference(model, uncached).logits.numpy(),
+        1,
     )
     print(f"  The logits differ by at most {np.abs(expected - actual).max():.0e}.")
     path, group = next((path, group) for path, group in rows.groupby("path") if len(group) >= 5)
@@ -164,22 +165,22 @@ def benchmark_pipeline(rows: pd.DataFrame, directory: Path) -> None:
 
     model, plain = amsa.load("clip"), reference.ReferencePipeline()
     paths = sorted(
-        shutil.copy(x, directory) for x in rows["path"].drop_duplicates().sample(12, random_state=0)
+        shutil.copy(x, directory) for x in rows["path"].drop_duplicates().sample(8, random_state=0)
     )
     images = list(map(read_image, paths))
     plain.predict(images[0]), amsa.predict(model, images[0])  # warm-up
     expected, actual = compare_timings(
-        "clip on 12 images",
+        "clip on 8 images",
         lambda: list(map(plain.predict, images)),
         lambda: amsa.predict(model, directory),
         1,
     )
     with open_video_writer(path := directory / "pan.mp4") as write_frame:
-        for index in range(150):
+        for index in range(90):
             write_frame(index / 30, ImageOps.fit(images[0], (1280, 720), centering=(0, index / 300)))
     print(f"  People: plain {sum(map(len, expected))}, ours {len(actual)}.")
     expected, actual = compare_timings(
-        "clip on 5 s of 720p",
+        "clip on 3 s of 720p",
         lambda: [plain.predict(x) for _, x in read_frames(path, 2)],
         lambda: amsa.predict(model, path),
         1,
