@@ -237,7 +237,7 @@ def test_explorer_live_then_reopened_then_as_a_page(
     check_person_selection(phone.locator(".amsa-explorer"))
     check_offline_actions(phone.locator(".amsa-explorer"), phone.keyboard)
     phone.locator("canvas[data-branch=body]").first.tap()
-    expect(phone.locator(".readout").first).to_contain_text("of the body")
+    expect(phone.locator(".readout").first).to_contain_text("in the body")
     phone.locator(".bars").first.locator(".bar").last.tap()
     expect(phone.locator("canvas[data-branch=body]").first).to_be_in_viewport(ratio=0.9)
     assert phone.evaluate("document.documentElement.scrollWidth") <= 390
