@@ -472,7 +472,7 @@ function createTools(model, show) {
     pending.get(id)?.[error ? "reject" : "resolve"](error ? new Error(error) : result);
     pending.delete(id);
   });
-  for (const event of ["comm:close", "comm_live_update"]) model?.on(event, () => request("ping", {}).catch(() => {}));
+  model?.on("comm:close", disconnect);
   const request = (type, payload) =>
     new Promise((resolve, reject) => {
       const id = Math.random().toString(36);
@@ -548,8 +548,9 @@ function createTools(model, show) {
   const controls = create("fieldset", { class: "stack" }, create("div", { class: "row" }, sources), create("div", { class: "row" }, experiments), video);
   const note = create("p", { class: "note no-kernel", hidden: "" }, NO_KERNEL);
   const element = create("details", {}, create("summary", {}, "More: your own photo, painting, your own words, other maps"), note, controls);
-  if (model) request("ping", {}).catch(() => {});
-  else disconnect();
+  // A kernel's shutdown raises no event, so the connection is tested whenever the user approaches the controls.
+  for (const type of ["pointerover", "focusin"]) element.addEventListener(type, () => controls.disabled || request("ping", {}).catch(() => {}));
+  if (!model) disconnect();
 
   function update(currentView) {
     const { state, frame } = (view = currentView);

@@ -214,7 +214,9 @@ def test_explorer_live_then_reopened_then_as_a_page(
 
     run_command(page, "docmanager:save")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
-    expect(live.locator(".no-kernel")).to_contain_text("run this cell")
+    page.wait_for_timeout(1000)
+    live.get_by_text("More: your own photo").hover()
+    expect(live.get_by_text("run this cell")).to_be_visible()
     expect(live.get_by_role("button", name="Webcam")).to_be_disabled()
     assert "widget-view" not in (lab.directory / "explorer.ipynb").read_text("utf-8")
     open_notebook(page, lab, "explorer.ipynb")
