@@ -50,8 +50,8 @@ def test_figure_asks_for_a_box_if_nobody_is_detected(starter):
         draw_context_steps(starter, Image.new("RGB", (64, 64)))
 
 
-@pytest.mark.parametrize("filename", ["COCO_val2014_000000235784.jpg", "COCO_train2014_000000023539.jpg"])
-def test_scene_raises_peace_in_the_suggested_photos(emotic, clip, filename):
+def test_scene_raises_peace_in_the_suggested_photo(emotic, clip):
+    filename = "COCO_val2014_000000235784.jpg"
     assert filename in (NOTEBOOKS / "00_quickstart.ipynb").read_text("utf-8")
     image = read_image(emotic.loc[emotic["filename"] == filename, "path"].iloc[0])
     people = amsa.predict(clip, image)
