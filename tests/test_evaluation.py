@@ -11,6 +11,8 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.evaluation.comparison import compute_paired_interval
 from amsa_lib.experiment import search_fusion_weights
+from amsa_lib.inference.outputs import run_inference
+from amsa_lib.inference.thresholds import fit_decision_rule
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +57,14 @@ def test_value_shared_by_age_and_gender_gives_two_groups(tiny_annotations, tiny_
     assert groups["people"][["Unknown (age)", "Unknown (gender)", "Female"]].tolist() == [14, 7, 7]
 
 
-def test_evaluate_scores_equals_evaluate(report, tiny_annotations, tiny_run):
-    val_scores = amsa.evaluate(amsa.load(tiny_run), tiny_annotations, "val").scores
-    actual = amsa.evaluate_scores(
-        tiny_annotations, report.scores, report.predictions[VAD], val_scores=val_scores
-    )
-    pd.testing.assert_frame_equal(actual.summary, report.summary)
+def test_evaluate_scores_equals_evaluate(tiny_annotations, tiny_run):
+    """Scores alone give no usual score, so the model too measures evidence from the validation mean."""
+    model = amsa.load(tiny_run)
+    val_set, test_set = (amsa.EmotionDataset(tiny_annotations, x, model.config) for x in ("val", "test"))
+    val_logits, (logits, vad, _) = run_inference(model, val_set).logits, run_inference(model, test_set)
+    model.record = fit_decision_rule(model.record, val_logits, val_set.labels)
+    actual = amsa.evaluate_scores(tiny_annotations, logits, vad, val_scores=val_logits)
+    pd.testing.assert_frame_equal(actual.summary, amsa.evaluate(model, tiny_annotations).summary)
 
 
 def test_evaluate_scores_accepts_logits_and_no_vad(report, tiny_annotations):
