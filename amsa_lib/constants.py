@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-DATA_DIRECTORY = Path(__file__).parent / "data"
-
 # EMOTIC's categories. Other data has its own: see `get_categories` and `model.record.categories`.
 CATEGORIES = [
     "Affection", "Anger", "Annoyance", "Anticipation", "Aversion", "Confidence", "Disapproval",
@@ -16,4 +14,5 @@ BOX = ["x1", "y1", "x2", "y2"]  # pixels from the top left corner
 FACE_BOX = [f"face_{name}" for name in BOX]
 SPLITS = ["train", "val", "test"]
 BRANCHES = ["face", "body", "context"]  # in the order of eq. 14
+DATA_DIRECTORY = Path(__file__).parent / "data"
 DEFAULT_FPS = 2.0  # video frames analyzed per second

@@ -50,7 +50,7 @@ def migrate_run(metadata: dict[str, Any], tensors: dict[str, Tensor], version: i
         descriptions = metadata["components"].items()
         metadata["components"] = {role: re.split("[ (]", text)[0] for role, text in descriptions}
         metadata["dataset_hash"] = f"format{version}:{metadata['dataset_hash']}"
-        slope = metadata.pop("calibration_slope", 1.0)
+        slope, metadata["slope_spread"] = metadata.pop("calibration_slope", 1.0), 0.0  # one common slope
         metadata["calibration_slopes"] = dict.fromkeys(metadata["categories"], slope)
         for name in ("reference_outputs", "start_hash"):
             metadata.pop(name, None)

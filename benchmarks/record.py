@@ -172,7 +172,7 @@ def record_labels(annotations: pd.DataFrame, runs: Path) -> None:
 
 
 def record_calibration(annotations: pd.DataFrame, runs: Path) -> None:
-    """Choose SLOPE_SPREAD: the cross-entropy of clip's held-out validation scores, over five folds."""
+    """Choose slope_spread: the cross-entropy of clip's held-out validation scores, over five folds."""
     dataset = amsa.EmotionDataset(annotations, "val", MODELS["clip"])
     logits, labels = run_inference(amsa.load("clip"), dataset).logits.double().numpy(), dataset.labels.numpy()
     losses = dict.fromkeys([0.01, 0.1, 0.2, 0.3, 0.5, 1.0], 0.0)

@@ -108,5 +108,5 @@ def test_label_rates_are_weighted_by_labels_per_person():
 def test_category_that_is_predicted_badly_gets_a_flat_slope():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(2000, 3))
-    slopes, _ = fit_calibration(logits, rng.random((2000, 3)) < expit(logits * [2, 1, 0]))
+    slopes, _ = fit_calibration(logits, rng.random((2000, 3)) < expit(logits * [2, 1, 0]), 0.5)
     assert slopes == pytest.approx([2, 1, 0], abs=0.2) and slopes.min() > 0

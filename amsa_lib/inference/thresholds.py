@@ -13,7 +13,6 @@ from amsa_lib.models.amsa import ModelMetadata
 MAX_LABELS = 5
 MIN_EVIDENCE = 0.001  # above rounding errors
 SLOPE_BOUNDS = 0.05, 50  # positive, so that calibration never changes a ranking
-SLOPE_SPREAD = 0.5  # the prior standard deviation of a category's slope, relative to the common one
 
 
 def fit_decision_rule(
@@ -38,7 +37,8 @@ def fit_decision_rule(
     rates[is_assumed] = min(rates[rates > 0].mean() if rates.any() else 1 / len(rates), 0.5)
     slopes, biases = np.full(len(rates), 1 / max(values.std(axis=0).mean(), 1e-6)), np.zeros(len(rates))
     if (is_fitted := ~is_assumed).any():
-        slopes[is_fitted], biases[is_fitted] = fit_calibration(values[:, is_fitted], targets[:, is_fitted])
+        fitted = fit_calibration(values[:, is_fitted], targets[:, is_fitted], record.slope_spread)
+        slopes[is_fitted], biases[is_fitted] = fitted
         slopes[is_assumed] = slopes[is_fitted].mean()
     biases[is_assumed] = (logit(rates) - slopes * values.mean(axis=0))[is_assumed]
     record = replace(record, max_labels=MAX_LABELS, min_evidence=MIN_EVIDENCE, ranking="evidence")
@@ -50,26 +50,26 @@ def fit_decision_rule(
     return record
 
 
-def fit_calibration(logits: np.ndarray, labels: np.ndarray, spread: float = SLOPE_SPREAD) -> np.ndarray:
+def fit_calibration(logits: np.ndarray, labels: np.ndarray, spread: float) -> np.ndarray:
     """Platt scaling: the slopes and biases (2, K) that minimize the cross-entropy of the scaled `logits`.
 
     A prior of relative width `spread` ties each slope to a common one, as a rare category has few positives.
-    A category that the model predicts badly gets a flat slope, and so little evidence.
+    A category that the model predicts badly gets a flat slope, and so little evidence. At 0 all are equal.
     """
-    means, smoothing = logits.mean(axis=0), 0.5 / (len(labels) + 1)
+    means, smoothing, scale = logits.mean(axis=0), 0.5 / (len(labels) + 1), spread and 1 / spread
     # Half a positive and half a negative are added, so that the biases stay finite.
     targets, centered = labels * (1 - 2 * smoothing) + smoothing, logits - means
 
     def compute_loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         common, (factors, biases) = parameters[0], parameters[1:].reshape(2, -1)
-        scaled, deviations = common * factors * centered + biases, (factors - 1) / spread
+        scaled, deviations = common * factors * centered + biases, (factors - 1) * scale
         errors = expit(scaled) - targets
         loss, gradients = (np.logaddexp(0, scaled) - targets * scaled).sum(), (errors * centered).sum(axis=0)
-        gradient = np.r_[gradients @ factors, common * gradients + deviations / spread, errors.sum(axis=0)]
+        gradient = np.r_[gradients @ factors, common * gradients + deviations * scale, errors.sum(axis=0)]
         return loss + deviations @ deviations / 2, gradient
 
     start = np.r_[np.ones(1 + len(means)), np.log(targets.sum(axis=0) / (1 - targets).sum(axis=0))]
-    bounds = [SLOPE_BOUNDS] * (1 + len(means)) + [(None, None)] * len(means)
+    bounds = [SLOPE_BOUNDS] + [SLOPE_BOUNDS if spread else (1, 1)] * len(means) + [(None, None)] * len(means)
     parameters = minimize(compute_loss_and_gradient, start, jac=True, bounds=bounds).x
     factors, biases = parameters[1:].reshape(2, -1)
     return np.stack([parameters[0] * factors, biases - parameters[0] * factors * means])

@@ -36,6 +36,7 @@ class ModelMetadata:
     best_epoch: int = 0
 
     # Decision rule, fitted on validation. A score is sigmoid(slope * logit + bias).
+    slope_spread: float = 0.5  # the prior standard deviation of a slope, relative to the common one
     calibration_slopes: dict[str, float] = field(default_factory=dict)
     calibration_biases: dict[str, float] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)

@@ -23,7 +23,6 @@ PLANTED = {  # branch -> category -> the visual cue
 }
 CACHE_VERSION = 1  # increment when the generated images or annotations change
 IMAGE_COUNTS = (420, 90, 150)  # train, val, test
-
 type Struct = dict[str, object]
 
 

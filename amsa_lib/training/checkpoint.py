@@ -225,7 +225,8 @@ class Run(ExitStack):
                 for metrics in previous.history:
                     state.step_scheduler(metrics, batch_count)
         record.history, record.best_epoch = previous.history, previous.best_epoch
-        record.dataset_hash, self.checkpoint = previous.dataset_hash, None
+        record.dataset_hash, record.slope_spread = previous.dataset_hash, previous.slope_spread
+        self.checkpoint = None
         return True
 
     def save_progress(self, state: TrainingState) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from amsa_lib.errors import AmsaError
@@ -24,8 +24,9 @@ def download_hub_file(name: str, filename: str) -> Path | None:
     try:
         return Path(hf_hub_download(repository, filename, tqdm_class=ProgressBar))
     except EntryNotFoundError as error:
-        response = getattr(error.__cause__, "response", None) or getattr(error, "response", None)
-        if getattr(response, "status_code", None) != 404 and not try_to_load_from_cache(repository, filename):
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)  # a mirror's 404
+        is_known = status == 404 or try_to_load_from_cache(repository, filename)
+        if isinstance(error, LocalEntryNotFoundError) and not is_known:
             raise  # the request failed, and the cache has no earlier answer
         return None
 
