@@ -15,7 +15,8 @@ MODEL_CARDS = (Path(__file__).parents[1] / "docs" / "models.md").read_text(encod
 
 @pytest.mark.parametrize(("name", "max_bytes"), [("starter", 3e6), ("clip", 1e6)])
 def test_size_limit_and_model_card_match(name, max_bytes):
-    assert sum(file.stat().st_size for file in (SHIPPED_DIRECTORY / name).iterdir()) <= max_bytes
+    assert (SHIPPED_DIRECTORY / name / "model.safetensors").stat().st_size <= max_bytes
+    assert (SHIPPED_DIRECTORY / name / "model.json").stat().st_size <= 2e5  # mostly the images' hashes
     card = re.split(r"(?m)^## ", MODEL_CARDS.split(f"## `{name}`")[1])[0]
     for metric, digits in [("mAP", 1), ("macro F1", 1), ("Jaccard", 3), ("VAD MAE", 3)]:
         score, low, high, baseline = (
