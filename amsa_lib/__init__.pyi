@@ -1,7 +1,6 @@
 from . import practice as practice
 from .config import Config as Config
 from .constants import CATEGORIES as CATEGORIES
-from .course.attention_explorer import AttentionExplorer as AttentionExplorer
 from .datasets.annotations import read_annotations as read_annotations
 from .datasets.annotations import read_emotic as read_emotic
 from .datasets.dataset import EmotionDataset as EmotionDataset
@@ -16,6 +15,7 @@ from .explain.adapter import BranchAdapter as BranchAdapter
 from .explain.attention import cbam_gates as cbam_gates
 from .explain.gradcam import grad_cam as grad_cam
 from .explain.gradcam import look_at as look_at
+from .explorer.widget import AttentionExplorer as AttentionExplorer
 from .inference.predict import predict as predict
 from .models.amsa import AMSA as AMSA
 from .practice import practice_set as practice_set

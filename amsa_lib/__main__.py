@@ -62,7 +62,7 @@ def run_compare(args: argparse.Namespace) -> None:
 
 
 def run_predict(args: argparse.Namespace) -> None:
-    from amsa_lib.visualization.export import CSV_NAME, export_predictions
+    from amsa_lib.export.outputs import CSV_NAME, export_predictions
 
     if (args.out / CSV_NAME).exists() and not args.overwrite:
         raise AmsaError(f"{args.out / CSV_NAME} exists. Choose another --out, or add --overwrite.")

@@ -4,7 +4,8 @@ import pandas as pd
 import torch
 
 from amsa_lib import AMSA, EmotionDataset
-from amsa_lib.course.attention import create_center_map, delete_top_cells
+from amsa_lib.course.exercises.lesson_03 import delete_top_cells
+from amsa_lib.course.lesson_03 import create_center_map
 from amsa_lib.datasets.features import compute_features
 from amsa_lib.explain.gradcam import compute_raw_cams
 from amsa_lib.explain.layers import list_methods

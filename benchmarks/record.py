@@ -28,9 +28,8 @@ from sklearn.model_selection import KFold
 from starter import build_starter
 
 import amsa_lib as amsa
-from amsa_lib.constants import BOX, BRANCHES, SPLITS
+from amsa_lib.constants import BOX, BRANCHES, DATA_DIRECTORY, SPLITS
 from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
-from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.datasets.table import select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
 from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights

@@ -10,10 +10,10 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import amsa_lib as amsa
+from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.course.prediction import draw_context_steps
-from amsa_lib.datasets.statistics import DATA_DIRECTORY
-from amsa_lib.visualization.explorer_page import build_page, summarize_image
+from amsa_lib.course.lesson_00 import draw_context_steps
+from amsa_lib.explorer.page import build_page, summarize_image
 
 OUTPUT_DIRECTORY = Path(__file__).resolve().parent
 DIAGRAMS = {"model": plot_model, "cbam_block": plot_cbam_block, "cascade": plot_cascade}

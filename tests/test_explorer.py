@@ -13,10 +13,10 @@ from PIL import Image
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BRANCHES
-from amsa_lib.course import attention_explorer
 from amsa_lib.explain.gradcam import compute_raw_cams
-from amsa_lib.explain.summary import decode_maps
-from amsa_lib.visualization.drawing import encode_image
+from amsa_lib.explorer import widget
+from amsa_lib.explorer.data import decode_maps
+from amsa_lib.visualization.rendering import encode_image
 
 FACELESS_BOX = (0, 300, 200, 500)
 
@@ -71,9 +71,7 @@ def test_loaded_photo_never_enters_the_widget_state_or_an_output(explorer, tmp_p
     Image.new("RGB", (90, 60), "skyblue").save(tmp_path / "private.png")
     state, outputs = json.dumps(explorer.get_state()), []
     image = send_request(explorer, "open", text=str(tmp_path / "private.png"))["result"]["scene"]["image"]
-    monkeypatch.setattr(
-        attention_explorer, "display_widget", lambda *arguments: outputs.append(arguments[-1])
-    )
+    monkeypatch.setattr(widget, "display_widget", lambda *arguments: outputs.append(arguments[-1]))
     explorer._ipython_display_()
     explorer.save_html(tmp_path / "page.html")
     assert json.dumps(explorer.get_state()) == state and image not in outputs[0]
@@ -95,8 +93,8 @@ def test_painting_equals_predicting_the_painted_image(explorer, starter, astrona
 def test_gallery_fetches_only_on_request_and_prefers_local_images(
     starter, astronaut, tiny_annotations, server_url, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(attention_explorer, "COCO_URL", server_url)
-    first, second = attention_explorer.GALLERY["filename"][:2]
+    monkeypatch.setattr(widget, "COCO_URL", server_url)
+    first, second = widget.GALLERY["filename"][:2]
     (tmp_path / first.split("_")[1]).mkdir()
     Image.new("RGB", (90, 60), "skyblue").save(tmp_path / first.split("_")[1] / first)
     explorer = amsa.AttentionExplorer(starter, *astronaut, tiny_annotations[:1].assign(filename=second))
@@ -107,11 +105,7 @@ def test_gallery_fetches_only_on_request_and_prefers_local_images(
 
 
 def test_gallery_images_are_in_the_test_split(emotic):
-    splits = (
-        emotic[emotic["filename"].isin(attention_explorer.GALLERY["filename"])]
-        .groupby("filename")["split"]
-        .max()
-    )
+    splits = emotic[emotic["filename"].isin(widget.GALLERY["filename"])].groupby("filename")["split"].max()
     assert splits.tolist() == ["test"] * 20
 
 

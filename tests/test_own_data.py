@@ -15,10 +15,10 @@ from skimage import data
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.course.lesson import render_figure
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.inference import predict as predict_module
 from amsa_lib.utils.image import read_image
+from amsa_lib.visualization.rendering import render_figure
 from amsa_lib.visualization.style import plot_curves
 
 NAMES = {"Engagement": "focused", "Happiness": "glad", "Excitement": "excité"}

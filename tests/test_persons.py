@@ -7,12 +7,12 @@ from PIL import Image
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.detection.faces import exchange_faces, locate_faces
+from amsa_lib.detection.faces import locate_faces, optimize_face_assignment
 from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import select_persons
 from amsa_lib.ops.boxes import box_intersection, box_iom
 from amsa_lib.visualization import annotation
-from amsa_lib.visualization.drawing import make_legible
+from amsa_lib.visualization.drawing import transliterate_text
 
 LEFT_FACE, RIGHT_FACE = (130, 110, 170, 160, 0.999), (330, 110, 370, 160, 0.999)
 
@@ -128,7 +128,9 @@ def test_each_of_a_couple_is_scored_from_their_own_face(predict_outside):
 def test_faces_are_exchanged_for_a_higher_total():
     left, right, none = np.array([[0.0, 0, 9, 9], [20, 0, 29, 9], [np.nan] * 4])
     pairs = [(0.9, 0, right), (0.87, 0, left), (0.85, 1, right), (0.8, 2, left), (0.6, 1, left)]
-    np.testing.assert_array_equal(exchange_faces(np.array([right, left, none]), pairs), [left, right, none])
+    np.testing.assert_array_equal(
+        optimize_face_assignment(np.array([right, left, none]), pairs), [left, right, none]
+    )
 
 
 @pytest.mark.parametrize(("name", "expected"), [("开心", "KaiXin"), ("खुश", "khus")])
@@ -138,4 +140,4 @@ def test_names_that_the_font_lacks_are_transliterated(name, expected):
         annotation.annotate_image(Image.new("RGB", (640, 480)), table.assign(labels=[[x]]))
         for x in (name, expected)
     ]
-    assert images[0] == images[1] and make_legible("гнев é") == "гнев é"
+    assert images[0] == images[1] and transliterate_text("гнев é") == "гнев é"

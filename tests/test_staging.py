@@ -4,7 +4,7 @@ import pytest
 from PIL import ImageChops
 
 from amsa_lib import AmsaError
-from amsa_lib.course.context import draw_ambiguous_scenes, draw_staged_scene
+from amsa_lib.course.lesson_07 import draw_ambiguous_scenes, draw_staged_scene
 from amsa_lib.practice import PLANTED
 
 

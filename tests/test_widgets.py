@@ -10,26 +10,26 @@ import pytest
 import torch
 
 import amsa_lib as amsa
-from amsa_lib.course import dataset, detection, evaluation, linear_probe, training
-from amsa_lib.course.lesson import render_figure
+from amsa_lib.course import lesson_01, lesson_02, lesson_04, lesson_05, lesson_06
 from amsa_lib.course.plots import plot_category_ap
-from amsa_lib.course.widgets import Explorer, create_dropdown
+from amsa_lib.course.widgets import InteractiveImage, create_dropdown
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.errors import check_choice
+from amsa_lib.visualization.rendering import render_figure
 from amsa_lib.visualization.style import RC_PARAMS, plot_curves
 
 BOXES = np.array([[10, 10, 110, 110], [30, 30, 130, 130], [15, 15, 120, 110], [200, 200, 300, 300.0]])
 CUSTOM_CATEGORIES = {"Engagement": "reading", "Happiness": "smiling", "Excitement": r"$\cheering$"}
 HISTORY = [{"epoch": 1, "loss": 1, "val_loss": 2, "val_map": 30, "val_random_map": 20}]
 FACTORIES = {  # each takes a function that returns a fixture by name
-    "samples": lambda get: dataset.explore_samples(get("annotations")),
-    "vad": lambda get: dataset.explore_vad(load_emotic_statistics()),
-    "iou": lambda get: detection.explore_iou(),
-    "nms": lambda get: detection.explore_nms(get("astronaut")[0], BOXES, np.array([0.9, 0.8, 0.7, 0.6])),
-    "focal_loss": lambda get: training.explore_focal_loss(torch.randn(50, 26), torch.rand(50, 26) < 0.2),
-    "threshold": lambda get: evaluation.explore_threshold(get("report")),
-    "errors": lambda get: evaluation.explore_errors(get("report")),
-    "prompts": lambda get: linear_probe.explore_prompts([get("astronaut")[0]] * 3, torch.randn(3, 512), "x"),
+    "samples": lambda get: lesson_01.explore_samples(get("annotations")),
+    "vad": lambda get: lesson_01.explore_vad(load_emotic_statistics()),
+    "iou": lambda get: lesson_02.explore_iou(),
+    "nms": lambda get: lesson_02.explore_nms(get("astronaut")[0], BOXES, np.array([0.9, 0.8, 0.7, 0.6])),
+    "focal_loss": lambda get: lesson_04.explore_focal_loss(torch.randn(50, 26), torch.rand(50, 26) < 0.2),
+    "threshold": lambda get: lesson_05.explore_threshold(get("report")),
+    "errors": lambda get: lesson_05.explore_errors(get("report")),
+    "prompts": lambda get: lesson_06.explore_prompts([get("astronaut")[0]] * 3, torch.randn(3, 512), "x"),
 }
 
 
@@ -84,9 +84,9 @@ def test_widgets_and_plots_support_custom_categories_and_a_disabled_branch(
     [panel] = amsa.AttentionExplorer(model, astronaut[0], [astronaut[1]]).data["panels"]
     assert list(panel["people"][0]["maps"]) == branches
     assert set(panel["categories"]) == set(CUSTOM_CATEGORIES.values())
-    for explorer in [dataset.explore_samples(annotations), evaluation.explore_threshold(report)]:
+    for explorer in [lesson_01.explore_samples(annotations), lesson_05.explore_threshold(report)]:
         assert set(explorer.controls["category"].options) == set(CUSTOM_CATEGORIES.values())
-    evaluation.explore_errors(report)
+    lesson_05.explore_errors(report)
 
     if disabled_branch == "context":
         assert "Published" not in render_figure(plot_category_ap(report.categories, "AP")).info["alt"]
@@ -97,7 +97,7 @@ def test_errors_are_plain_text_and_hide_the_stale_image(astronaut):
         check_choice("name", name, ["valid"])
         return astronaut[0]
 
-    explorer = Explorer(render, name=create_dropdown("Name", ["valid", "invalid"]))
+    explorer = InteractiveImage(render, name=create_dropdown("Name", ["valid", "invalid"]))
     explorer.controls["name"].value = "invalid"
     assert "Unknown name" in explorer.message.value and explorer.view.layout.visibility == "hidden"
     assert isinstance(explorer.message, ipywidgets.Label)
@@ -107,7 +107,7 @@ def test_errors_are_plain_text_and_hide_the_stale_image(astronaut):
 
 def test_gradient_shares_match_a_manual_computation():
     scores, labels = torch.tensor([0.1, 0.3, 0.9, 0.5]), torch.tensor([0, 0, 1, 1])
-    shares = training.compute_gradient_shares(scores.logit(), labels, 0.5, 0)  # the gradient is |p - y| / 2
+    shares = lesson_04.compute_gradient_shares(scores.logit(), labels, 0.5, 0)  # the gradient is |p - y| / 2
     assert list(shares.values()) == pytest.approx([10, 30, 10, 50])
 
 

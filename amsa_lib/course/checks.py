@@ -8,11 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-# Each lesson's module, which lists its exercises in EXERCISES.
-MODULES = [
-    "prediction", "dataset", "detection", "attention", "training", "evaluation",
-    "linear_probe", "context", "project",
-]  # fmt: skip
+from amsa_lib.utils.device import use_seed
 
 type Answer = Callable[..., Any]
 
@@ -29,14 +25,18 @@ class IncorrectAnswerError(Exception):
 def get_exercise(number: str) -> Exercise:
     """Return the exercise with a `number` such as "4.1"."""
     lesson_number, index = map(int, number.split("."))
-    return import_module(f"{__package__}.{MODULES[lesson_number]}").EXERCISES[index - 1]
+    module = import_module(f"amsa_lib.course.exercises.lesson_{lesson_number:02}")
+    return module.EXERCISES[index - 1]
 
 
 def grade_answer(exercise: str, answer: Answer) -> str:
-    """Run the check of an `exercise` such as "4.1" on a function or class, and return the feedback."""
+    """Run the check of an `exercise` such as "4.1" on a function or class, and return the feedback.
+
+    PyTorch's random generators are seeded during the check, and restored after it.
+    """
     check = get_exercise(exercise).check
     try:
-        with torch.random.fork_rng([]):  # a check may seed the RNG
+        with use_seed(0):
             check(answer)
     except NotImplementedError:
         return f"Exercise {exercise} is not implemented: replace its `raise` line, then run this cell again."

@@ -1,7 +1,6 @@
 """Notebook helpers: set-up, sample images, source listings and exercise checks."""
 
 import inspect
-import io
 import sys
 import textwrap
 from collections.abc import Callable
@@ -16,13 +15,13 @@ from IPython.display import Markdown
 from matplotlib.figure import Figure
 from PIL import Image
 
+from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.course.checks import Answer, get_exercise, grade_answer
 from amsa_lib.datasets.annotations import read_emotic
-from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.practice import resolve_data_path
 from amsa_lib.utils.device import select_device
 from amsa_lib.utils.image import limit_size, read_image
-from amsa_lib.visualization.drawing import encode_image
+from amsa_lib.visualization.rendering import encode_image, render_figure
 
 DRIVE_DIRECTORY = Path("/content/drive")
 
@@ -114,13 +113,3 @@ def load_results(table: str, data: str = "partial_emotic") -> pd.DataFrame:
 def load_published_scores(metric: str) -> pd.DataFrame:
     """Published scores on full EMOTIC's test split: "map" by method, or "ap" by category and method."""
     return pd.read_csv(DATA_DIRECTORY / f"published_{metric}.csv", index_col=0)
-
-
-def render_figure(figure: Figure) -> Image.Image:
-    """Render `figure` as an RGB image, with its titles in `info["alt"]`."""
-    file = io.BytesIO()
-    figure.savefig(file, format="png", pil_kwargs={"compress_level": 0})
-    image = Image.open(file).convert("RGB")
-    titles = [figure.get_suptitle(), *(axes.get_title("left") or axes.get_xlabel() for axes in figure.axes)]
-    image.info["alt"] = "; ".join(filter(None, titles))
-    return image

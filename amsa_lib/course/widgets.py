@@ -1,78 +1,20 @@
-"""Widgets that connect controls to an image, and that leave a static version in a saved notebook."""
+"""The lessons' widgets: controls that are connected to an image."""
 
-import html
-import os
-import sys
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
-import anywidget
-import ipywidgets
 import ipywidgets as widgets
 import numpy as np
-import traitlets
-from IPython.display import display
 from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from amsa_lib.errors import AmsaError
-from amsa_lib.visualization.drawing import encode_image
-from amsa_lib.visualization.explorer_page import encode_data_url
+from amsa_lib.visualization.display import display_widget
+from amsa_lib.visualization.rendering import encode_image
 
 
-class LiveView(anywidget.AnyWidget):
-    """Renders the widget `widget_id` inside the element `element_id`, whenever that is in the page."""
-
-    _esm = """
-    function initialize({ model }) {
-      const mounted = new WeakSet();
-      async function mount() {
-        const element = document.getElementById(model.get("element_id"));
-        if (!element || mounted.has(element)) return;
-        mounted.add(element);
-        const manager = model.widget_manager;
-        const { luminoWidget } = await manager.create_view(await manager.get_model(model.get("widget_id")));
-        if (!element.isConnected) return mounted.delete(element);
-        element.replaceChildren();
-        luminoWidget.constructor.attach(luminoWidget, element);
-      }
-      const observer = new MutationObserver(mount);
-      observer.observe(document.body, { childList: true, subtree: true });
-      mount();
-      return () => observer.disconnect();
-    }
-    export default { initialize };
-    """
-    element_id = traitlets.Unicode().tag(sync=True)
-    widget_id = traitlets.Unicode().tag(sync=True)
-
-
-def display_widget(
-    widget: ipywidgets.DOMWidget, still: Image.Image, description: str, page: str = ""
-) -> None:
-    """Display `widget`. Without a kernel, viewers show the HTML document `page`, or else `still`."""
-    element_id = f"amsa-{uuid.uuid4().hex}"
-    is_jupyter_lab = "JPY_SESSION_NAME" in os.environ and "google.colab" not in sys.modules
-    markup = f'<img src="{encode_data_url(still)}" alt="{html.escape(description)}">'
-    if page:  # an untrusted notebook loses the iframe and the style, which leaves the image
-        attributes = f'title="{html.escape(description)}" style="width:100%;height:700px;border:0"'
-        markup += f'<iframe {attributes} srcdoc="{html.escape(page)}"></iframe>'
-        markup += f"<style>#{element_id} > img {{ display: none }}</style>"
-    bundle: dict[str, object] = {"image/png": encode_image(still, "png"), "text/plain": description}
-    if page or is_jupyter_lab:
-        bundle["text/html"] = f'<div id="{element_id}" style="width:100%">{markup}</div>'
-    if is_jupyter_lab:
-        LiveView(element_id=element_id, widget_id=widget.model_id)
-    else:
-        view = {"model_id": widget.model_id, "version_major": 2, "version_minor": 0}
-        bundle["application/vnd.jupyter.widget-view+json"] = view
-    display(bundle, metadata={"image/png": {"alt": description}}, raw=True)
-
-
-class Explorer:
+class InteractiveImage:
     """A row of controls above an image.
 
     Args:
@@ -81,7 +23,8 @@ class Explorer:
     """
 
     def __init__(self, render: Callable[..., Image.Image], **controls: widgets.ValueWidget) -> None:
-        self.render, self.controls = render, controls
+        self.render = render
+        self.controls = controls
         self.view = widgets.Image(format="jpeg", layout={"max_width": "100%", "object_fit": "contain"})
         self.message = widgets.Label()  # a Label does not interpret HTML
         for control in controls.values():
@@ -94,19 +37,16 @@ class Explorer:
     def update_image(self) -> None:
         self.image = self.render(**{name: control.value for name, control in self.controls.items()})
         self.view.value = encode_image(self.image, "jpeg", quality=92, subsampling=0)
-        self.message.value, self.view.layout.visibility = "", "visible"
+        self.view.layout.visibility = "visible"
+        self.message.value = ""
 
-    def handle_change(self, change: object = None) -> None:
-        with self.report_errors():
-            self.update_image()
-
-    @contextmanager
-    def report_errors(self) -> Iterator[None]:
-        """Show an exception's message and hide the stale image. Jupyter hides exceptions in callbacks."""
+    def handle_change(self, change: object) -> None:
+        """On an error, show its message and hide the stale image. Jupyter hides exceptions in callbacks."""
         try:
-            yield
+            self.update_image()
         except Exception as error:
-            self.message.value, self.view.layout.visibility = str(error), "hidden"
+            self.view.layout.visibility = "hidden"
+            self.message.value = str(error)
             if not isinstance(error, AmsaError):
                 raise
 
@@ -131,8 +71,10 @@ def create_slider(
 class Blitter:
     """Renders `figure` once. After that, `render` redraws only `artists`."""
 
-    def __init__(self, figure: Figure, artists: Iterable[Artist]) -> None:
-        self.figure, self.canvas, self.artists = figure, FigureCanvasAgg(figure), list(artists)
+    def __init__(self, figure: Figure, artists: Sequence[Artist]) -> None:
+        self.figure = figure
+        self.canvas = FigureCanvasAgg(figure)
+        self.artists = artists
         for artist in self.artists:
             artist.set_animated(True)
         self.canvas.draw()

@@ -70,7 +70,7 @@ def read_annotations(path: str | Path, categories: Sequence[str] | None = None) 
     if not tables or {"categoricallabels", "arrname"} & set(tables[0].cells):
         for category in (categories := categories or CATEGORIES):
             check_choice("EMOTIC category", category, CATEGORIES)
-        table = complete_emotic(files[0], tables, indexes)
+        table = load_emotic_table(files[0], tables, indexes)
     else:
         table, categories = custom.read_custom_tables(tables, categories)
         table = find_images(table, indexes)
@@ -125,7 +125,7 @@ def read_class_directories(index: FileIndex, path: Path) -> AnnotationTable:
     return AnnotationTable.from_records(path, rows)
 
 
-def complete_emotic(file: Path, tables: list[AnnotationTable], indexes: list[FileIndex]) -> pd.DataFrame:
+def load_emotic_table(file: Path, tables: list[AnnotationTable], indexes: list[FileIndex]) -> pd.DataFrame:
     """Read one of EMOTIC's forms, find its images, and name the dataset."""
     if not tables:
         form, table = " (the 2017 release)" * ("cvpr17" in file.name.lower()), read_official(file)

@@ -33,7 +33,7 @@ class CachedModel(nn.Module):
         super().__init__()
         self.model: Any = model
         self.branches, self.is_standard = branches, has_standard_forward(model)
-        self.plain_branches = list_plain_branches(model)
+        self.plain_branches = list_cacheable_branches(model)
 
     def forward(self, *inputs: Tensor, **extra_inputs: Tensor) -> tuple[Tensor, Tensor]:
         if not self.is_standard:
@@ -66,7 +66,7 @@ def has_standard_forward(model: nn.Module) -> TypeGuard[AMSA]:
     return functions == [AMSA.forward, AMSA.forward_features] and not is_patched(model)
 
 
-def list_plain_branches(model: nn.Module) -> list[str]:
+def list_cacheable_branches(model: nn.Module) -> list[str]:
     """Return the branches whose features depend only on the crop and the weights."""
     encoders = model.encoders.items() if has_standard_forward(model) else []
     return [name for name, e in encoders if type(e) is Encoder and not any(map(is_patched, e.modules()))]
@@ -75,7 +75,7 @@ def list_plain_branches(model: nn.Module) -> list[str]:
 def attach_cached_features(model: Any, dataset: EmotionDataset) -> EmotionDataset:
     """Return a copy of `dataset` for CachedModel, with features in place of each frozen encoder's crops."""
     dataset, hashes = copy.copy(dataset), dict[Encoder, str]()
-    for branch in [] if dataset.transform else list_plain_branches(model):
+    for branch in [] if dataset.transform else list_cacheable_branches(model):
         encoder = model.encoders[branch]
         if not any(parameter.requires_grad for parameter in encoder.parameters()):
             hashes[encoder] = hashes.get(encoder) or hash_encoder(encoder)  # branches may share an encoder

@@ -90,11 +90,13 @@ def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
             conflicts &= ~(is_same_person[index] & allow_sharing)
             if np.isnan(face_boxes[index, 0]) and not conflicts.any():
                 face_boxes[index] = face_box
-        face_boxes = face_boxes if allow_sharing else exchange_faces(face_boxes, pairs)
+        face_boxes = face_boxes if allow_sharing else optimize_face_assignment(face_boxes, pairs)
     return face_boxes
 
 
-def exchange_faces(face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]) -> np.ndarray:
+def optimize_face_assignment(
+    face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]
+) -> np.ndarray:
     """Permute the assigned faces for the highest total score. A pair is a score, a body and a face box."""
     scores = np.where(np.diag(np.isnan(face_boxes[:, 0])), 0, -1e6)  # a body without a face stays so
     views = np.full((len(face_boxes), *face_boxes.shape), np.nan)

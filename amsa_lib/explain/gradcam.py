@@ -157,10 +157,10 @@ def compute_raw_cams(
         features = features | {branch: trace.embedding}
         if method == "Grad-CAM":
             return trace.compute_maps(compute_head_gradients(model, features, inputs["has_face"], branch))[0]
-        return compute_share_maps(model, features, inputs["has_face"], branch, trace)
+        return compute_attribution_maps(model, features, inputs["has_face"], branch, trace)
 
 
-def compute_share_maps(
+def compute_attribution_maps(
     model: AMSA, features: Features, has_face: Tensor, branch: str, trace: Trace
 ) -> Tensor:
     """Return maps (K, h, w) that are measured from the average image: each sums to the branch's share.

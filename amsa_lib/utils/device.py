@@ -85,6 +85,14 @@ def evaluation_mode(module: nn.Module) -> Iterator[None]:
             submodule.training = True
 
 
+@contextmanager
+def use_seed(seed: int) -> Iterator[None]:
+    """Seed PyTorch's generators on the CPU and the GPUs, and restore their states on exit."""
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
 def is_patched(module: nn.Module) -> bool:
     """Whether a hook or an instance attribute may change what the module's class computes."""
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))

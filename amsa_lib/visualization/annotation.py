@@ -38,7 +38,7 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
 
     occupied, areas = heads, box_area(boxes)
     for (number, labels), head, area in zip(table[["person", "labels"]].values, heads, areas, strict=True):
-        labels = list(map(drawing.make_legible, labels))
+        labels = list(map(drawing.transliterate_text, labels))
         is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
         has_caption = len(table) <= MAX_CAPTIONED_PEOPLE if add_legend else is_large
         texts = [f"{number} " + "\n".join(labels[:LABEL_COUNT])] if has_caption else []

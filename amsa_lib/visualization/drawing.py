@@ -1,6 +1,5 @@
 """Draw on images with Pillow, which is fast enough for a widget's slider."""
 
-import io
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -23,7 +22,7 @@ def load_font(size: int = 14) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(findfont("DejaVu Sans"), size)
 
 
-def make_legible(text: str) -> str:
+def transliterate_text(text: str) -> str:
     """Transliterate `text` to ASCII if the font lacks any of its characters, as for Chinese or Hindi."""
     font = get_font(findfont("DejaVu Sans"))
     return text if all(x.isspace() or font.get_char_index(ord(x)) for x in text) else anyascii(text)
@@ -87,24 +86,17 @@ def make_grid(
         x, y = padding + column * cell_width, padding + row * cell_height
         grid.paste(image, (x, y + caption_height))
         if index < len(captions):
-            draw.text((x, y - 2), make_legible(captions[index]), TEXT_COLOR, load_font())
+            draw.text((x, y - 2), transliterate_text(captions[index]), TEXT_COLOR, load_font())
     grid.info["alt"] = "; ".join(captions)
     return grid
 
 
 def add_title(image: Image.Image, title: str) -> Image.Image:
     """Return `image` below one line of text."""
-    title = make_legible(title)
+    title = transliterate_text(title)
     width = max(image.width, round(load_font(16).getlength(title)) + 20)
     canvas = Image.new("RGB", (width, image.height + 30), "white")
     canvas.paste(image, (0, 30))
     ImageDraw.Draw(canvas).text((10, 6), title, TEXT_COLOR, load_font(16))
     canvas.info["alt"] = title
     return canvas
-
-
-def encode_image(image: Image.Image, file_format: str, **options: int) -> bytes:
-    """Return `image` as the bytes of a file. `options` go to Pillow's encoder."""
-    file = io.BytesIO()
-    image.save(file, file_format, **options)
-    return file.getvalue()

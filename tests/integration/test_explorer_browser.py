@@ -13,12 +13,12 @@ from playwright.sync_api import expect
 CELLS = [
     """
 import amsa_lib as amsa
-from amsa_lib.course import attention_explorer
-from amsa_lib.course.detection import explore_iou
+from amsa_lib.explorer import widget
+from amsa_lib.course.lesson_02 import explore_iou
 from amsa_lib.utils.logging import show_progress
 import time
 
-attention_explorer.COCO_URL = {server_url!r}
+widget.COCO_URL = {server_url!r}
 rows = amsa.read_emotic({data!r})
 explorer = amsa.AttentionExplorer(["clip", "starter"], {image!r}, annotations=rows)
 explorer.save_html({page!r})

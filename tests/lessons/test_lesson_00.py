@@ -6,8 +6,8 @@ from lesson_utils import NOTEBOOKS, grade_edit
 from PIL import Image
 
 import amsa_lib as amsa
-from amsa_lib.course.context import draw_staged_scene
-from amsa_lib.course.prediction import draw_context_steps, score_views
+from amsa_lib.course.lesson_00 import draw_context_steps, score_views
+from amsa_lib.course.lesson_07 import draw_staged_scene
 from amsa_lib.utils.image import read_image
 
 WRONG_EDITS = [  # exercise, old, new, the start of the feedback

@@ -6,7 +6,7 @@ from PIL import Image
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 from amsa_lib import CATEGORIES
-from amsa_lib.course import dataset
+from amsa_lib.course.exercises import lesson_01
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("1.1", ".iloc[", ".loc[", "iloc"),
@@ -47,7 +47,7 @@ def test_dataset_check_accepts_any_interpolation(interpolation):
 @pytest.mark.parametrize(("exercise", "old", "new"), CPU_EDITS)
 def test_check_runs_on_the_selected_device(exercise, old, new, monkeypatch):
     assert grade_edit(exercise, old, new) == "Correct."
-    monkeypatch.setattr(dataset, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setattr(lesson_01, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         assert grade_edit(exercise, old, old) == "Correct."
         assert grade_edit(exercise, old, new).startswith("Not yet. A tensor is on the wrong device.")

@@ -9,7 +9,8 @@ from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 from torch import nn
 
-from amsa_lib.course import attention
+from amsa_lib.course.exercises import lesson_03
+from amsa_lib.course.lesson_03 import draw_cluttered_images
 
 MLP_SUM = "(self.mlp(average) + self.mlp(maximum))"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
@@ -67,13 +68,13 @@ def test_check_accepts_another_correct_answer(exercise, old, new):
 
 @pytest.mark.parametrize("exercise", ["3.1", "3.2", "3.3", "3.4"])
 def test_check_accepts_the_solution_on_a_gpu(exercise, monkeypatch):
-    monkeypatch.setattr(attention, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setattr(lesson_03, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         assert grade_code(exercise, read_exercise(exercise).solution) == "Correct."
 
 
 def test_check_rejects_a_cpu_mask_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(attention, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setattr(lesson_03, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         assert "wrong device" in grade_edit("3.4", ".to(images.device)", ".cpu()")
 
@@ -82,14 +83,14 @@ def test_grad_cam_solution_matches_the_grad_cam_library():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 6, 1), nn.Tanh(), nn.Flatten(), nn.Linear(120, 4))
     image = torch.randn(1, 3, 4, 5)
-    actual = attention.compute_grad_cam(model, model[0], image, 2)
+    actual = lesson_03.compute_grad_cam(model, model[0], image, 2)
     with GradCAM(model, [model[0]]) as cam:
         [expected] = cam(image, [ClassifierOutputTarget(2)])
     assert expected.max() > 0.99 and np.allclose(actual / actual.max(), expected, atol=1e-3)
 
 
 def test_cluttered_image_has_its_labelled_object_under_its_mask():
-    images, labels, masks = attention.draw_cluttered_images(20, seed=0)
+    images, labels, masks = draw_cluttered_images(20, seed=0)
     objects = torch.stack([image[:, mask] for image, mask in zip(images, masks, strict=True)])
     is_same_object = (objects[:, None] == objects).flatten(2).all(dim=2)
     assert torch.equal(is_same_object, labels[:, None] == labels)

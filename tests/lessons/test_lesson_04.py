@@ -7,8 +7,8 @@ from lesson_utils import NOTEBOOKS, grade_code, grade_edit, read_exercise
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 from torchvision.ops import sigmoid_focal_loss
 
-from amsa_lib.course import attention, training
 from amsa_lib.course.checks import grade_answer
+from amsa_lib.course.exercises import lesson_03, lesson_04
 from amsa_lib.models.heads import AdaptiveHead
 
 WEIGHTED_SUM = '0.5 * f["face"] + 0.2 * f["body"] + 0.3 * f["context"]'
@@ -83,7 +83,7 @@ def test_focal_loss_check_accepts_torchvision():
 
 @pytest.fixture
 def fake_gpu(monkeypatch):
-    for module in (attention, training):
+    for module in (lesson_03, lesson_04):
         monkeypatch.setattr(module, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         yield
@@ -109,7 +109,7 @@ def test_model_check_accepts_fusion_weights_in_a_buffer():
 
 
 def test_model_solution_matches_the_package_head():
-    model = training.build_model(training.ThreeBranchModel)
+    model = lesson_04.build_model(lesson_04.ThreeBranchModel)
     head = AdaptiveHead(
         {name: encoder.feature_size for name, encoder in model.encoders.items()}, 7, 32, dropout=0
     )

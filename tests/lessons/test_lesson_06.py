@@ -6,7 +6,7 @@ from lesson_utils import grade_code, grade_edit, read_exercise
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 from sklearn.linear_model import Ridge
 
-from amsa_lib.course import linear_probe
+from amsa_lib.course.exercises import lesson_06
 from amsa_lib.ops import ridge
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
@@ -44,7 +44,7 @@ def test_check_accepts_an_equivalent_answer(exercise, old, new):
 
 
 def test_checks_run_on_the_selected_device(monkeypatch):
-    monkeypatch.setattr(linear_probe, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setattr(lesson_06, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         for exercise in ("6.1", "6.2", "6.3"):
             assert grade_code(exercise, read_exercise(exercise).solution) == "Correct."
@@ -54,8 +54,8 @@ def test_checks_run_on_the_selected_device(monkeypatch):
 def test_solutions_match_scikit_learn_and_the_clip_preset():
     torch.manual_seed(0)
     features, labels, text = torch.randn(30, 8) + 1, torch.rand(30, 3).round(), torch.randn(8, 3)
-    probe = linear_probe.fit_linear_probe(features, labels, 2)
+    probe = lesson_06.fit_linear_probe(features, labels, 2)
     assert probe.numpy() == pytest.approx(Ridge(2).fit(features.numpy(), labels.numpy()).coef_.T, abs=1e-5)
     scaled = (ridge.scale_to_unit_variance(weights, features) for weights in (probe, text))
     expected = ridge.blend_with_prior(*scaled, labels.sum(dim=0), 10)
-    assert torch.allclose(linear_probe.blend_weights(probe, text, features, labels, 10), expected)
+    assert torch.allclose(lesson_06.blend_weights(probe, text, features, labels, 10), expected)

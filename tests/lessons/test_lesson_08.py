@@ -11,8 +11,9 @@ from PIL import Image
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 import amsa_lib as amsa
-from amsa_lib.course import lesson, project
-from amsa_lib.course.context import draw_staged_scene
+from amsa_lib.course import lesson
+from amsa_lib.course.exercises import lesson_08 as exercises
+from amsa_lib.course.lesson_07 import draw_staged_scene
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("8.1", "-errors", "errors", "argsort ascends"),
@@ -54,7 +55,7 @@ def test_check_accepts_an_equivalent_answer(exercise, old, new):
 @pytest.mark.parametrize(("exercise", "old", "new"), CPU_EDITS)
 def test_check_runs_on_the_selected_device(exercise, old, new, monkeypatch):
     assert grade_edit(exercise, old, new) == "Correct."
-    monkeypatch.setattr(project, "select_device", lambda: FAKE_DEVICE)
+    monkeypatch.setattr(exercises, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         assert grade_edit(exercise, old, old) == "Correct."
         assert grade_edit(exercise, old, new).startswith("Not yet. A tensor is on the wrong device.")

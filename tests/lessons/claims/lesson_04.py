@@ -1,6 +1,6 @@
 """What the prose of lesson 04 says. This runs in the lesson's kernel, after its last cell."""
 
-from amsa_lib.course.training import compute_gradient_shares
+from amsa_lib.course.lesson_04 import compute_gradient_shares
 
 
 def tabulate_by_seed(runs, column):

@@ -12,7 +12,7 @@ from PIL import Image
 
 from amsa_lib.datasets.preprocessing import Regions, crop_region
 from amsa_lib.explain.attention import cbam_gates
-from amsa_lib.explain.gradcam import compute_share_maps
+from amsa_lib.explain.gradcam import compute_attribution_maps
 from amsa_lib.explain.layers import Trace, list_methods, trace_encoder
 from amsa_lib.inference.thresholds import compute_evidence, compute_scores, select_labels
 from amsa_lib.models.amsa import AMSA
@@ -53,7 +53,9 @@ def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
     subsets = [x for size in range(len(model.encoders) + 1) for x in combinations(model.encoders, size)]
     logits = [model.forward_subset({b: features[b] for b in x if b in traces}, has_face)[0] for x in subsets]
     scores, keys = compute_scores(torch.cat(logits).cpu(), model.record), list(map("+".join, subsets))
-    maps = {branch: compute_share_maps(model, features, has_face, branch, x) for branch, x in traces.items()}
+    maps = {
+        branch: compute_attribution_maps(model, features, has_face, branch, x) for branch, x in traces.items()
+    }
     slopes = np.array([model.record.calibration_slopes.get(x, 1) for x in model.categories])[:, None, None]
     return {
         "scores": dict(zip(keys, scores.round(3).tolist(), strict=True)),

@@ -1,31 +1,10 @@
-"""Lesson 06: its widget, solutions and checks."""
-
-from collections.abc import Sequence
+"""Lesson 06's exercises: the solution and the check of each."""
 
 import torch
-from ipywidgets import Text
-from PIL import Image
 from torch import Tensor
 
-from amsa_lib.config import CLIP_BACKBONE
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
-from amsa_lib.course.widgets import Explorer
-from amsa_lib.models.clip import encode_text
 from amsa_lib.utils.device import select_device
-from amsa_lib.visualization.drawing import add_title, make_grid
-
-
-def explore_prompts(images: Sequence[Image.Image], embeddings: Tensor, data_name: str) -> Explorer:
-    """Rank the N `images` of `data_name` by the similarity of their CLIP `embeddings` (N, D) to a prompt."""
-
-    def render(prompt: str) -> Image.Image:
-        """The images that best match a prompt."""
-        similarities = embeddings.cpu() @ encode_text(CLIP_BACKBONE, [prompt])[0]
-        indices = similarities.argsort(descending=True)[:8]
-        grid = make_grid([images[i] for i in indices], [f"{x:.3f}" for x in similarities[indices]], 4)
-        return add_title(grid, f"Closest to {prompt[:60]!r}, of {data_name}")
-
-    return Explorer(render, prompt=Text("a person crying", description="prompt", continuous_update=False))
 
 
 def classify_zero_shot(image_embeddings: Tensor, prompt_embeddings: Tensor) -> Tensor:
@@ -38,7 +17,6 @@ def classify_zero_shot(image_embeddings: Tensor, prompt_embeddings: Tensor) -> T
 
 
 def check_zero_shot(answer: Answer) -> None:
-    torch.manual_seed(0)
     images, prompts = torch.randn(7, 16).to(select_device()), torch.randn(4, 3, 16).to(select_device()) + 1
     means, unit_images = prompts.mean(dim=1), images / images.norm(dim=1, keepdim=True)
     assert_result(
@@ -60,7 +38,6 @@ def fit_linear_probe(features: Tensor, labels: Tensor, penalty: float) -> Tensor
 
 
 def check_linear_probe(answer: Answer) -> None:
-    torch.manual_seed(0)
     x, y = torch.randn(40, 6).to(select_device()) + 1, torch.rand(40, 4).round().to(select_device())
     centered, ridge = x - x.mean(dim=0), 3 * torch.eye(6, device=x.device)
     assert_result(
@@ -88,7 +65,6 @@ def blend_weights(probe: Tensor, text: Tensor, features: Tensor, labels: Tensor,
 
 
 def check_blend(answer: Answer) -> None:
-    torch.manual_seed(0)
     x = torch.randn(2000, 8) * torch.arange(1, 9) / 20  # with this many rows, N and N - 1 both pass
     y = (torch.rand(2000, 3) < torch.tensor([0.005, 0.03, 0.4])).float()
     probe, text, x, y = (value.to(select_device()) for value in (*torch.randn(2, 8, 3), x, y))

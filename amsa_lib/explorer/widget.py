@@ -14,22 +14,22 @@ import traitlets
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from amsa_lib.course.widgets import display_widget
+from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.datasets.annotations import read_annotations
 from amsa_lib.datasets.preprocessing import Regions, crop_regions
-from amsa_lib.datasets.statistics import DATA_DIRECTORY
 from amsa_lib.errors import AmsaError
-from amsa_lib.explain import summary
 from amsa_lib.explain.adapter import METHODS, BranchAdapter
 from amsa_lib.explain.gradcam import PersonInputs
-from amsa_lib.explain.summary import Json, decode_maps
+from amsa_lib.explorer import data as summary
+from amsa_lib.explorer.data import Json, decode_maps
+from amsa_lib.explorer.page import SCRIPT, build_page, summarize_image
 from amsa_lib.inference.sources import get_image_name
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.training.checkpoint import load
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.image import ImageSource, limit_size, read_image
+from amsa_lib.visualization.display import display_widget
 from amsa_lib.visualization.drawing import add_title, make_grid, overlay_heat_map, resize_to_fit
-from amsa_lib.visualization.explorer_page import SCRIPT, build_page, summarize_image
 
 COCO_URL = "http://images.cocodataset.org"
 GALLERY = pd.read_csv(DATA_DIRECTORY / "gallery.csv")
@@ -92,7 +92,9 @@ class AttentionExplorer(anywidget.AnyWidget):
 
     def _ipython_display_(self, **options: object) -> None:
         image, data, regions = self._scenes[0]
-        display_widget(self, draw_still(data, image, regions), "The attention explorer", build_page(data))
+        display_widget(
+            self, render_static_preview(data, image, regions), "The attention explorer", build_page(data)
+        )
 
     def _add_scene(self, image: Image.Image, name: str, boxes: ArrayLike | None = None) -> Json:
         image = limit_size(image, MAX_IMAGE_SIDE) if boxes is None else image
@@ -172,7 +174,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         return models, image, {branch: boxes[[person]] for branch, boxes in regions.items()}
 
 
-def draw_still(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
+def render_static_preview(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
     """Draw the first model's maps of the most prominent person's first label."""
     if not data["scene"]["people"]:
         return add_title(resize_to_fit(image, 400, 300)[0], "Found nobody in this image")

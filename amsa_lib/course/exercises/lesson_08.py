@@ -1,39 +1,12 @@
-"""Lesson 08: its stand-in dataset, solutions and checks."""
-
-from pathlib import Path
+"""Lesson 08's exercises: the solution and the check of each."""
 
 import numpy as np
-import pandas as pd
 import torch
 from scipy import stats
 
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
-from amsa_lib.course.context import draw_staged_scene
 from amsa_lib.ops.losses import focal_loss
 from amsa_lib.utils.device import select_device
-
-CUES = {  # the stand-in's category -> the planted label that draws its cue
-    "cheerful": "Happiness",
-    "festive": "Pleasure",
-    "studying": "Engagement",
-    "triumphant": "Excitement",
-    "uneasy": "Fear",
-}
-
-
-def write_stand_in(directory: Path = Path("runs/stand_in"), seed: int = 0) -> Path:
-    """Draw 300 scenes in `directory`, and return their CSV. A training row has only its first label."""
-    directory.mkdir(parents=True, exist_ok=True)
-    rng, rows = np.random.default_rng(seed), []
-    for index, split in enumerate(["train"] * 180 + ["val"] * 60 + ["test"] * 60):
-        names = [name for name in CUES if rng.random() < 0.35]
-        image, box = draw_staged_scene([CUES[name] for name in names], int(rng.integers(2**31)))
-        image.save(directory / f"{index}.jpg")
-        labels = names[:1] if split == "train" else names
-        rows.append([split, f"{index}.jpg", *box, *(int(name in labels) for name in CUES)])
-    table = pd.DataFrame(rows, columns=["split", "filename", "x1", "y1", "x2", "y2", *CUES])
-    table.to_csv(directory / "labels.csv", index=False)
-    return directory / "labels.csv"
 
 
 def find_worst_errors(scores: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
@@ -71,7 +44,6 @@ def check_worst_errors(answer: Answer) -> None:
 
 
 def check_masked_loss(answer: Answer) -> None:
-    torch.manual_seed(0)
     logits, labels = torch.randn(24, 5).to(select_device()), (torch.rand(24, 5) < 0.4).to(select_device())
     logits, labels = logits.requires_grad_(), labels.float()
     losses, counts = focal_loss(logits, labels), labels.cumsum(dim=1)

@@ -1,6 +1,5 @@
 """The attention explorer without a kernel: its data as one HTML page, and as a still image."""
 
-import base64
 import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -14,11 +13,11 @@ from amsa_lib.datasets.features import has_standard_forward
 from amsa_lib.datasets.preprocessing import Regions, find_regions
 from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError
-from amsa_lib.explain.summary import Json, summarize_model
+from amsa_lib.explorer.data import Json, summarize_model
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.ops.boxes import box_area, validate_boxes
 from amsa_lib.utils.image import limit_size
-from amsa_lib.visualization.drawing import encode_image
+from amsa_lib.visualization.rendering import encode_data_url
 
 SCRIPT = (files(__package__) / "explorer.js").read_text(encoding="utf-8")
 MAX_DISPLAY_SIDE = 900
@@ -70,7 +69,3 @@ def build_page(*examples: Json) -> str:
     """Return a self-contained HTML document. Escaping "<" keeps the data's text from ending its script."""
     data = json.dumps(examples, separators=(",", ":"))
     return PAGE.format(data=data.replace("<", "\\u003c"), script=SCRIPT)
-
-
-def encode_data_url(image: Image.Image) -> str:
-    return "data:image/jpeg;base64," + base64.b64encode(encode_image(image, "jpeg", quality=82)).decode()

@@ -24,7 +24,7 @@ from amsa_lib.models.amsa import AMSA, EmotionModel, ModelMetadata
 from amsa_lib.utils.files import FileCache, hash_values
 from amsa_lib.utils.logging import logger
 from amsa_lib.visualization.annotation import LABEL_COUNT, annotate_image
-from amsa_lib.visualization.drawing import make_legible
+from amsa_lib.visualization.drawing import transliterate_text
 from amsa_lib.visualization.style import PRIMARY_COLOR, StyledFigure, apply_style
 
 CSV_NAME = "predictions.csv"
@@ -103,7 +103,7 @@ def write_image(
     frame, table = next(results)
     annotate_image(frame.image, table).save(f"{path}{OUTPUT_MARKER}.jpg", quality=90)
     if explored_branches:
-        from amsa_lib.visualization.explorer_page import build_page, summarize_image
+        from amsa_lib.explorer.page import build_page, summarize_image
 
         models = {"": cast(AMSA, model)}
         data, _ = summarize_image(models, frame.image, frame.name, table[BOX], explored_branches)
@@ -195,5 +195,5 @@ def plot_labels(axes: Axes, labels: pd.Series, interval: float) -> None:
         for is_drawn, alpha in [(ranks[name] < LABEL_COUNT, 1), (ranks[name] >= LABEL_COUNT, 0.3)]:
             spans = [(seconds - interval / 2, interval) for seconds in ranks.index[is_drawn]]
             axes.broken_barh(spans, (row - 0.4, 0.8), facecolor=PRIMARY_COLOR, alpha=alpha, antialiased=False)
-    axes.set_yticks(range(len(names)), list(map(make_legible, names)), size=9)
+    axes.set_yticks(range(len(names)), list(map(transliterate_text, names)), size=9)
     axes.invert_yaxis()

@@ -1,0 +1,1 @@
+"""The solutions and checks of the exercises, in one module for each lesson."""

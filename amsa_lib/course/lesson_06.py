@@ -1,0 +1,27 @@
+"""Lesson 06: its widget."""
+
+from collections.abc import Sequence
+
+from ipywidgets import Text
+from PIL import Image
+from torch import Tensor
+
+from amsa_lib.config import CLIP_BACKBONE
+from amsa_lib.course.widgets import InteractiveImage
+from amsa_lib.models.clip import encode_text
+from amsa_lib.visualization.drawing import add_title, make_grid
+
+
+def explore_prompts(images: Sequence[Image.Image], embeddings: Tensor, data_name: str) -> InteractiveImage:
+    """Rank the N `images` of `data_name` by the similarity of their CLIP `embeddings` (N, D) to a prompt."""
+
+    def render(prompt: str) -> Image.Image:
+        """The images that best match a prompt."""
+        similarities = embeddings.cpu() @ encode_text(CLIP_BACKBONE, [prompt])[0]
+        indices = similarities.argsort(descending=True)[:8]
+        grid = make_grid([images[i] for i in indices], [f"{x:.3f}" for x in similarities[indices]], 4)
+        return add_title(grid, f"Closest to {prompt[:60]!r}, of {data_name}")
+
+    return InteractiveImage(
+        render, prompt=Text("a person crying", description="prompt", continuous_update=False)
+    )

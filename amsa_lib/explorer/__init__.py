@@ -1,0 +1,1 @@
+"""The attention explorer: its data, its page with a script and a style sheet, and its notebook widget."""
