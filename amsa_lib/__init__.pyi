@@ -1,4 +1,5 @@
 from . import practice as practice
+from .checkpoint.load import load as load
 from .config import Config as Config
 from .constants import CATEGORIES as CATEGORIES
 from .datasets.annotations import read_annotations as read_annotations
@@ -9,18 +10,17 @@ from .detection.faces import find_faces as find_faces
 from .errors import AmsaError as AmsaError
 from .evaluation.comparison import compare_reports as compare_reports
 from .evaluation.evaluate import evaluate as evaluate
-from .evaluation.evaluate import evaluate_scores as evaluate_scores
+from .evaluation.scores import evaluate_scores as evaluate_scores
 from .experiment import run_experiment as run_experiment
 from .explain.adapter import BranchAdapter as BranchAdapter
 from .explain.attention import cbam_gates as cbam_gates
 from .explain.gradcam import grad_cam as grad_cam
-from .explain.gradcam import look_at as look_at
+from .explain.inputs import look_at as look_at
 from .explorer.widget import AttentionExplorer as AttentionExplorer
 from .inference.predict import predict as predict
 from .models.amsa import AMSA as AMSA
 from .practice import practice_set as practice_set
-from .training.checkpoint import load as load
 from .training.initialization import initialize_head as initialize_head
 from .training.save import save_model as save_model
 from .training.train import train as train
-from .visualization.annotation import draw_sample_crops as draw_sample_crops
+from .visualization.samples import draw_sample_crops as draw_sample_crops

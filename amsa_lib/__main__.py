@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 def run_train(args: argparse.Namespace) -> None:
-    config, annotations = build_config(args), read_data(args)
-    from amsa_lib.training.train import log_epoch
+    config = build_config(args)
+    annotations = read_data(args)
+    from amsa_lib.training.callbacks import log_epoch
     from amsa_lib.utils.logging import logger
-    from amsa_lib.visualization.style import plot_curves
+    from amsa_lib.visualization.curves import plot_curves
 
     def on_epoch(history: "pd.DataFrame") -> None:
         log_epoch(history)
@@ -37,7 +38,8 @@ def run_train(args: argparse.Namespace) -> None:
 
 
 def run_experiment(args: argparse.Namespace) -> None:
-    config, annotations = build_config(args), read_data(args)
+    config = build_config(args)
+    annotations = read_data(args)
     from amsa_lib.utils.logging import logger
 
     for name, table in amsa.run_experiment(annotations, config, args.out, args.seeds).items():
@@ -53,7 +55,8 @@ def run_evaluate(args: argparse.Namespace) -> None:
 
 
 def run_compare(args: argparse.Namespace) -> None:
-    models, annotations = [amsa.load(args.first), amsa.load(args.second)], read_data(args)
+    models = [amsa.load(args.first), amsa.load(args.second)]
+    annotations = read_data(args)
     first, second = (amsa.evaluate(model, annotations, args.split) for model in models)
     table = amsa.compare_reports(first, second).dropna(subset="difference")
     print(f"\n{first.data_description}\nfirst: {args.first}\nsecond: {args.second}\n")
@@ -73,8 +76,8 @@ def run_predict(args: argparse.Namespace) -> None:
 
 
 def read_data(args: argparse.Namespace) -> "pd.DataFrame":
+    from amsa_lib.checkpoint.format import read_checkpoint
     from amsa_lib.practice import resolve_data_path
-    from amsa_lib.training.checkpoint import read_checkpoint
 
     checkpoint = read_checkpoint(args.out) if "out" in args else None
     is_padded = checkpoint and checkpoint.record.categories == CATEGORIES  # as by read_emotic

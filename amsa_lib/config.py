@@ -93,7 +93,8 @@ class Config:
             **changes: Fields to override. `backbone` sets the backbone of all three branches.
         """
         check_choice("preset", name, PRESETS)
-        if backbone := changes.pop("backbone", None):
+        backbone = changes.pop("backbone", None)
+        if backbone:
             changes = {f"{branch}_backbone": backbone for branch in BRANCHES} | changes
         for setting in changes:
             check_choice("setting", setting, VALIDATORS)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from amsa_lib.config import Config
 from amsa_lib.constants import BRANCHES
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.comparison import compute_paired_interval, stack_bootstrap, tabulate_settings
 from amsa_lib.evaluation.evaluate import evaluate
@@ -35,7 +35,8 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
         out: The directory for the runs and the tables. A repeated call resumes.
         seeds: The number of runs of each setting.
     """
-    directory, test_rows = Path(out).expanduser(), select_split(people, "test")
+    directory = Path(out).expanduser()
+    test_rows = select_split(people, "test")
     if seeds < 1:
         raise AmsaError(f"seeds must be at least 1, got {seeds}.")
     if config.initial_weights or not (config.body and config.context):
@@ -69,11 +70,13 @@ def run_ablation(annotations: pd.DataFrame, config: Config, directory: Path, see
     reports: dict[str, list[Report]] = {}
     for levels in product([0, 1], repeat=len(factors)):
         level_of = dict(zip(factors, levels, strict=True))
-        changes = {field: x for f, level in level_of.items() for field, x in factors[f][level].items()}
+        setting = config
+        for factor, level in level_of.items():
+            setting = replace(setting, **factors[factor][level])
         name = " + ".join(factor for factor, level in level_of.items() if level) or "plain"
         logger.info(f"Ablation {len(reports) + 1} of {2 ** len(factors)}: {name}")
         run_directory = directory / name.replace(" ", "")
-        reports[name] = evaluate_seeds(annotations, replace(config, **changes), run_directory, seed_count)
+        reports[name] = evaluate_seeds(annotations, setting, run_directory, seed_count)
 
     maps = np.array([stack_bootstrap(seed_reports) for seed_reports in reports.values()])
     factorial = maps.reshape(*[2] * len(factors), *maps.shape[1:])  # one axis per factor
@@ -81,7 +84,9 @@ def run_ablation(annotations: pd.DataFrame, config: Config, directory: Path, see
     for axis, factor in enumerate(factors):
         differences = np.diff(factorial, axis=axis).reshape(-1, *maps.shape[1:])
         effects[factor] = compute_paired_interval(differences.mean(axis=0))
-    category_ap = {name: sum(r.categories["ap"] for r in runs) / len(runs) for name, runs in reports.items()}
+    category_ap = {
+        name: sum(report.categories["ap"] for report in reports[name]) / seed_count for name in reports
+    }
     return {
         "ablation": tabulate_settings(reports),
         "effects": pd.DataFrame(effects).T.rename_axis("part"),
@@ -94,10 +99,11 @@ def run_branch_ablation(
 ) -> Tables:
     """Train on every subset of face, body and context, and compare each with all three on test."""
     reports: dict[str, list[Report]] = {}
-    for subset in (subset for size in (3, 2, 1) for subset in combinations(BRANCHES, size)):
+    for subset in [BRANCHES, *combinations(BRANCHES, 2), *combinations(BRANCHES, 1)]:
         logger.info(f"Branches {len(reports) + 1} of 7: {', '.join(subset)}")
         switches: dict[str, Any] = {branch: branch in subset for branch in BRANCHES}
-        setting, run_directory = replace(config, **switches), directory / "+".join(subset)
+        setting = replace(config, **switches)
+        run_directory = directory / "+".join(subset)
         reports[" + ".join(subset)] = evaluate_seeds(annotations, setting, run_directory, seed_count)
     return {"branches": tabulate_settings(reports)}
 
@@ -107,7 +113,8 @@ def search_fusion_weights(
 ) -> Tables:
     """Search the weights of eq. 14 on validation, with frozen encoders. Only the best is tested."""
     best = replace(config, cbam=False, finetune=False, fusion="adaptive")
-    settings, rows = {"eq. 14": best, "concatenation": replace(best, fusion="concat")}, []
+    settings = {"eq. 14": best, "concatenation": replace(best, fusion="concat")}
+    rows = []
 
     def get_directory(setting: Config) -> Path:
         weights = setting.weights_with_face + setting.weights_without_face
@@ -115,7 +122,9 @@ def search_fusion_weights(
 
     logger.info("Searching the fusion weights")
     for field, branch_count in [("weights_with_face", 3), ("weights_without_face", 2)]:
-        grid: list[Any] = [w for w in product(WEIGHT_GRID, repeat=branch_count) if sum(w) == 1]
+        grid: list[Any] = [
+            weights for weights in product(WEIGHT_GRID, repeat=branch_count) if sum(weights) == 1
+        ]
         candidates = [best, *(replace(best, **{field: weights}) for weights in grid)]
         val_maps = []
         for candidate in show_progress(candidates, field, "setting"):
@@ -125,7 +134,10 @@ def search_fusion_weights(
         best = candidates[int(np.argmax(val_maps))]
 
     settings["searched"] = best
-    reports = {x: evaluate_seeds(annotations, c, get_directory(c), seed_count) for x, c in settings.items()}
+    reports = {
+        name: evaluate_seeds(annotations, setting, get_directory(setting), seed_count)
+        for name, setting in settings.items()
+    }
     columns = ["face", "body", "context", "body_without_face", "context_without_face", "val_map"]
     search = pd.DataFrame(rows, columns=columns).drop_duplicates().reset_index(drop=True)
     return {"fusion": tabulate_settings(reports), "fusion_search": search.rename_axis("setting")}

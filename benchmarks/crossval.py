@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold
 
 import amsa_lib as amsa
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
 
 REPEAT_COUNT = 2
 

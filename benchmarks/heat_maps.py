@@ -6,9 +6,9 @@ import torch
 from amsa_lib import AMSA, EmotionDataset
 from amsa_lib.course.exercises.lesson_03 import delete_top_cells
 from amsa_lib.course.lesson_03 import create_center_map
-from amsa_lib.datasets.features import compute_features
 from amsa_lib.explain.gradcam import compute_raw_cams
-from amsa_lib.explain.layers import list_methods
+from amsa_lib.explain.layers import select_best_method
+from amsa_lib.inference.features import compute_features
 
 
 @torch.no_grad()
@@ -28,7 +28,7 @@ def run_deletion_test(model: AMSA, annotations: pd.DataFrame, image_count: int =
         inputs = {"context": dataset.crops["context"][[indices[row]]], "has_face": has_face[[row]]}
         maps = {
             m: compute_raw_cams(model, inputs, "context", sample_features, m)[category]
-            for m in list_methods(encoder)
+            for m in sorted({"Grad-CAM", select_best_method(encoder)})
         }
         maps["center"] = torch.tensor(create_center_map(14, 14), dtype=torch.float32)
         maps["random"] = torch.rand(14, 14, generator=generator)

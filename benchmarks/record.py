@@ -28,17 +28,18 @@ from sklearn.model_selection import KFold
 from starter import build_starter
 
 import amsa_lib as amsa
+from amsa_lib.checkpoint.format import serialize_metadata
+from amsa_lib.checkpoint.load import SHIPPED_DIRECTORY
 from amsa_lib.constants import BOX, BRANCHES, DATA_DIRECTORY, SPLITS
 from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import resolve_splits, select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
 from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights
+from amsa_lib.inference.calibration import fit_calibration
 from amsa_lib.inference.outputs import run_inference
-from amsa_lib.inference.thresholds import fit_calibration
 from amsa_lib.ops import metrics
 from amsa_lib.ops.boxes import box_area
-from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY, serialize_metadata
-from amsa_lib.training.save import create_record, fit_thresholds
+from amsa_lib.training.record import create_record, fit_thresholds
 from amsa_lib.utils.image import read_image
 
 RESULTS_DIRECTORY = DATA_DIRECTORY / "results" / "partial_emotic"
@@ -73,11 +74,12 @@ def record_thresholds(annotations: pd.DataFrame, runs: Path) -> None:
     """Fit the decision rule of each shipped model again, without training it."""
     for name in select_names(SHIPPED_NAMES):
         model = amsa.load(name)
-        record, rows = create_record(annotations, model.config, [])
+        splits = resolve_splits(annotations)
+        record = create_record(splits, model.config, [])
         model.record = replace(
             model.record, image_hashes=record.image_hashes, dataset_hash=record.dataset_hash
         )
-        fit_thresholds(model, amsa.EmotionDataset(rows, "val", model.config))
+        fit_thresholds(model, amsa.EmotionDataset(splits.val, None, model.config))
         (SHIPPED_DIRECTORY / name / "model.json").write_text(serialize_metadata(model), encoding="utf-8")
 
 

@@ -17,10 +17,10 @@ from torchvision import transforms
 
 from amsa_lib import AMSA, EmotionDataset, load
 from amsa_lib.config import CLIP_BACKBONE
-from amsa_lib.datasets.preprocessing import FACE_MARGIN
+from amsa_lib.datasets.regions import FACE_MARGIN
 from amsa_lib.models.cbam import CBAM
 from amsa_lib.models.clip import load_clip
-from amsa_lib.training.components import build_loss_function
+from amsa_lib.training.objective import build_loss_function
 
 NORMALIZE = transforms.Compose(
     [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]

@@ -28,14 +28,16 @@ from torch.utils.data import DataLoader, Subset
 
 import amsa_lib as amsa
 from amsa_lib.constants import BOX
-from amsa_lib.datasets.dataset import GroupedBatchSampler, augment_batch, build_loader
-from amsa_lib.datasets.features import CachedModel, attach_cached_features
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.loader import GroupedBatchSampler, build_loader
+from amsa_lib.datasets.splits import select_split
+from amsa_lib.datasets.transforms import augment_batch
 from amsa_lib.explain.gradcam import compute_raw_cams
+from amsa_lib.inference.features import attach_cached_features
 from amsa_lib.inference.outputs import run_inference
-from amsa_lib.training.checkpoint import Run
-from amsa_lib.training.components import build_training_state
+from amsa_lib.models.cached import CachedModel
 from amsa_lib.training.engine import train_one_epoch
+from amsa_lib.training.face_boxes import persist_face_boxes
+from amsa_lib.training.state import build_training_state
 from amsa_lib.utils.device import select_device
 from amsa_lib.utils.image import read_image
 
@@ -151,7 +153,7 @@ def benchmark_disconnect(rows: pd.DataFrame, directory: Path) -> None:
         if not is_resumed:
             (directory / "faces.json").unlink(missing_ok=True)
         cache = mock.patch.dict(os.environ, AMSA_CACHE=tempfile.mkdtemp(dir=directory))
-        with cache, Run(directory) as run, run.persist_face_boxes(rows, amsa.Config()):
+        with cache, persist_face_boxes(directory, rows):
             amsa.EmotionDataset(rows, "test", amsa.Config())
 
     compare_timings(

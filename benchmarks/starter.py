@@ -15,8 +15,8 @@ from torch import nn
 from torchvision.transforms import v2
 
 import amsa_lib as amsa
-from amsa_lib.datasets.features import compute_features
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
+from amsa_lib.inference.features import compute_features
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.ops.ridge import solve_ridge
 

@@ -13,7 +13,8 @@ import amsa_lib as amsa
 from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.course.lesson import load_sample_images
 from amsa_lib.course.lesson_00 import draw_context_steps
-from amsa_lib.explorer.page import build_page, summarize_image
+from amsa_lib.explorer.data import summarize_image
+from amsa_lib.explorer.page import build_page
 
 OUTPUT_DIRECTORY = Path(__file__).resolve().parent
 DIAGRAMS = {"model": plot_model, "cbam_block": plot_cbam_block, "cascade": plot_cascade}

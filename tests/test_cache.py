@@ -7,7 +7,8 @@ import pytest
 
 import amsa_lib as amsa
 from amsa_lib.datasets.readers.files import extract_archive
-from amsa_lib.utils.files import FileCache, evict_entries, hash_values
+from amsa_lib.utils.cache import FileCache, evict_entries
+from amsa_lib.utils.hashing import hash_values
 
 
 @pytest.fixture(autouse=True)

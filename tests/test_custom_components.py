@@ -17,7 +17,7 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 import amsa_lib as amsa
-from amsa_lib.datasets.dataset import call_model
+from amsa_lib.inference.loop import call_model
 from amsa_lib.inference.outputs import run_inference
 from amsa_lib.ops.losses import focal_loss
 
@@ -314,7 +314,7 @@ def test_hooks_are_honored_and_never_reach_the_feature_cache(
 ):
     model = amsa.train(tiny_annotations, make_config("frozen", face=False, body=False))
     expected = amsa.evaluate(model, tiny_annotations).scores
-    monkeypatch.setattr("amsa_lib.datasets.features.CACHE_VERSION", str(tmp_path))
+    monkeypatch.setattr("amsa_lib.inference.features.FEATURES_VERSION", str(tmp_path))
     for module, hook in [
         (model.encoders["context"].backbone, lambda _, __, output: 0 * output),
         (model, lambda _, __, outputs: (0 * outputs[0], outputs[1])),

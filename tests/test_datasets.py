@@ -19,9 +19,11 @@ import amsa_lib as amsa
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.course import lesson
 from amsa_lib.datasets import preprocessing, statistics
-from amsa_lib.datasets.dataset import GroupedBatchSampler, adjust_colors, augment_batch, augment_images
-from amsa_lib.datasets.table import get_categories, select_split
-from amsa_lib.utils.files import get_or_build_directory
+from amsa_lib.datasets.loader import GroupedBatchSampler
+from amsa_lib.datasets.splits import select_split
+from amsa_lib.datasets.table import get_categories
+from amsa_lib.datasets.transforms import adjust_colors, augment_batch, augment_images
+from amsa_lib.utils.cache import get_or_build_directory
 
 
 @pytest.fixture

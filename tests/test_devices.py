@@ -11,19 +11,22 @@ from conftest import have_equal_weights, interrupt_after
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 import amsa_lib as amsa
-from amsa_lib.datasets.dataset import call_model
+from amsa_lib.checkpoint import load as load_module
+from amsa_lib.checkpoint.format import read_checkpoint
 from amsa_lib.detection import mtcnn, persons
-from amsa_lib.training import checkpoint
-from amsa_lib.training.components import build_loss_function, build_training_state
+from amsa_lib.inference.loop import call_model
+from amsa_lib.training.objective import build_loss_function
+from amsa_lib.training.state import build_training_state
 from amsa_lib.utils import device
-from amsa_lib.visualization.style import plot_curves
+from amsa_lib.utils.threads import map_in_threads
+from amsa_lib.visualization.curves import plot_curves
 
 
 @pytest.fixture
 def fake_gpu(monkeypatch, tmp_path):
-    monkeypatch.setattr("amsa_lib.datasets.features.CACHE_VERSION", str(tmp_path))  # so that encoders run
+    monkeypatch.setattr("amsa_lib.inference.features.FEATURES_VERSION", str(tmp_path))  # so that encoders run
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp16")  # as on a T4
-    for module in (checkpoint, persons, importlib.import_module("amsa_lib.training.train")):
+    for module in (load_module, persons, importlib.import_module("amsa_lib.training.train")):
         monkeypatch.setattr(module, "select_device", lambda: FAKE_DEVICE)
     with FakeGPU():
         yield
@@ -97,7 +100,7 @@ def test_out_of_memory_names_a_batch_size(tiny_annotations, make_config, monkeyp
     def exhaust_memory(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr("amsa_lib.training.train.train_one_epoch", exhaust_memory)
+    monkeypatch.setattr("amsa_lib.training.epochs.train_one_epoch", exhaust_memory)
     with pytest.raises(amsa.AmsaError, match="try batch_size=4"):
         amsa.train(tiny_annotations, make_config("frozen"))
 
@@ -120,7 +123,7 @@ def test_mixed_precision_resumes_exactly_and_keeps_its_history(
     train = partial(amsa.train, tiny_annotations, make_config(face=False, body=False, context_size=32))
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "run", interrupt_after(1))
-    tensors = checkpoint.read_checkpoint(tmp_path / "run").tensors
+    tensors = read_checkpoint(tmp_path / "run").tensors
     state = build_training_state(amsa.AMSA(train.args[1]))
     state.load_state_dict(tensors | {"scaler/scale": torch.tensor(8.0)})
     assert ("scaler/scale" in tensors) == (state.scaler.get_scale() == 8) == (precision == "fp16")
@@ -145,7 +148,7 @@ def test_inference_is_float32_under_any_autocast(
 
     expected = compute_results()
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
-    monkeypatch.setattr("amsa_lib.datasets.features.CACHE_VERSION", str(tmp_path))
+    monkeypatch.setattr("amsa_lib.inference.features.FEATURES_VERSION", str(tmp_path))
     with torch.autocast("cpu", torch.bfloat16):
         for actual_array, expected_array in zip(compute_results(), expected, strict=True):
             np.testing.assert_allclose(actual_array, expected_array, atol=1e-6)
@@ -181,4 +184,4 @@ def test_out_of_memory_in_inference_names_the_device_setting(tiny_annotations, t
 def test_cropping_uses_each_virtual_core(monkeypatch):
     monkeypatch.setattr("os.process_cpu_count", lambda: 2)
     barrier = threading.Barrier(2, timeout=10)  # it opens only if two threads wait at once
-    assert sorted(device.map_in_threads(lambda _: barrier.wait(), range(2))) == [0, 1]
+    assert sorted(map_in_threads(lambda _: barrier.wait(), range(2), "Waiting")) == [0, 1]

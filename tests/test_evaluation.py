@@ -11,8 +11,8 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.evaluation.comparison import compute_paired_interval
 from amsa_lib.experiment import search_fusion_weights
+from amsa_lib.inference.calibration import fit_decision_rule
 from amsa_lib.inference.outputs import run_inference
-from amsa_lib.inference.thresholds import fit_decision_rule
 
 
 @pytest.fixture(scope="module")

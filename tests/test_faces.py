@@ -5,7 +5,7 @@ from PIL import Image
 
 import amsa_lib as amsa
 from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.detection.faces import compute_assignment_scores
 from amsa_lib.detection.mtcnn import run_cascade
 from amsa_lib.ops.boxes import box_iou

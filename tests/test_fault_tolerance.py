@@ -18,10 +18,10 @@ import torch
 from conftest import TINY_BACKBONE, interrupt_training, requires_posix
 
 import amsa_lib as amsa
+from amsa_lib.checkpoint.format import PROGRESS_FILES, read_checkpoint
 from amsa_lib.detection.persons import load_detr
 from amsa_lib.models.encoder import load_timm_backbone
 from amsa_lib.ops.losses import focal_loss
-from amsa_lib.training.checkpoint import PROGRESS_FILES, read_checkpoint
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.hub import download_hub_file
 from amsa_lib.utils.image import read_image
@@ -30,7 +30,7 @@ DISTRIBUTED_SCRIPT = f"""
 import json, os, sys
 import amsa_lib as amsa
 from amsa_lib.ops.losses import focal_loss
-from amsa_lib.utils.device import hash_tensors
+from amsa_lib.utils.hashing import hash_tensors
 
 label_rows = []
 def criterion(logits, labels):

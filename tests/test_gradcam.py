@@ -13,7 +13,7 @@ from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, BRANCHES
 from amsa_lib.course.exercises.lesson_03 import delete_top_cells
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.explain.adapter import METHODS
 from amsa_lib.explain.gradcam import compute_head_gradients, compute_raw_cams
 from amsa_lib.explain.layers import trace_encoder

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import amsa_lib as amsa
-from amsa_lib.utils import image as image_module
+from amsa_lib.utils import download
 from amsa_lib.utils.image import read_image
 
 
@@ -81,9 +81,9 @@ def test_url_is_read_within_download_limits(astronaut, tmp_path, server_url, mon
     for limit, message in [("MAX_DOWNLOAD_BYTES", "hold at most"), ("MAX_DOWNLOAD_SECONDS", "take at most")]:
         with monkeypatch.context() as patch, pytest.raises(amsa.AmsaError, match=message):
             if limit.endswith("BYTES"):
-                patch.setattr(image_module, limit, 1000)
+                patch.setattr(download, limit, 1000)
             else:
-                patch.setattr(image_module, "monotonic", iter(range(0, 10_000, 100)).__next__)
+                patch.setattr(download, "monotonic", iter(range(0, 10_000, 100)).__next__)
             read_image(url)
 
 

@@ -11,7 +11,8 @@ from PIL import Image, ImageOps
 
 import amsa_lib as amsa
 from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
-from amsa_lib.datasets.table import list_label_columns, select_split
+from amsa_lib.datasets.splits import select_split
+from amsa_lib.datasets.table import list_label_columns
 
 
 @pytest.fixture

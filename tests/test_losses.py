@@ -7,7 +7,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from amsa_lib import Config
 from amsa_lib.ops.losses import focal_loss, masked_mse_loss
-from amsa_lib.training.components import build_loss_function, compute_prior_logits
+from amsa_lib.training.objective import build_loss_function, compute_prior_logits
 
 
 @pytest.fixture

@@ -6,14 +6,9 @@ import torch
 from scipy.special import expit
 from sklearn.metrics import average_precision_score, f1_score, jaccard_score
 
-from amsa_lib.inference.thresholds import (
-    compute_scores,
-    estimate_label_rates,
-    fit_calibration,
-    fit_decision_rule,
-    select_labels,
-)
-from amsa_lib.models.amsa import ModelMetadata
+from amsa_lib.inference.calibration import estimate_label_rates, fit_calibration, fit_decision_rule
+from amsa_lib.inference.labels import compute_scores, select_labels
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops import metrics
 
 

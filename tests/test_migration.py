@@ -10,8 +10,8 @@ import pytest
 from fixtures.format2.generate import RUNS
 
 import amsa_lib as amsa
+from amsa_lib.checkpoint.migration import migrate_run
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.migration import migrate_run
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 FORMAT_2 = FIXTURES.with_name("format2")

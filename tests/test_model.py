@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as TF
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.config import CLIP_BACKBONE
-from amsa_lib.datasets.dataset import call_model
+from amsa_lib.inference.loop import call_model
 from amsa_lib.models.cbam import CBAM
 from amsa_lib.models.clip import load_clip, load_image_tower, read_clip_config
 from amsa_lib.models.encoder import load_timm_backbone

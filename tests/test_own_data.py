@@ -18,8 +18,8 @@ from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.inference import predict as predict_module
 from amsa_lib.utils.image import read_image
+from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.rendering import render_figure
-from amsa_lib.visualization.style import plot_curves
 
 NAMES = {"Engagement": "focused", "Happiness": "glad", "Excitement": "excité"}
 CATEGORIES = list(NAMES.values())

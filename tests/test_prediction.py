@@ -10,10 +10,10 @@ from scipy.special import logit
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, FACE_BOX, VAD
-from amsa_lib.datasets.table import select_split
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.detection import persons
+from amsa_lib.inference.labels import compute_scores
 from amsa_lib.inference.predict import wrap_boxes
-from amsa_lib.inference.thresholds import compute_scores
 from amsa_lib.ops.boxes import box_iou
 from amsa_lib.utils.image import read_image
 

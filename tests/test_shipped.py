@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import amsa_lib as amsa
+from amsa_lib.checkpoint.load import SHIPPED_DIRECTORY
 from amsa_lib.course.lesson import load_results, load_sample_images
-from amsa_lib.training.checkpoint import SHIPPED_DIRECTORY
 
 MODEL_CARDS = (Path(__file__).parents[1] / "docs" / "models.md").read_text(encoding="utf-8")
 

@@ -1,7 +1,6 @@
 import json
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from amsa_lib.inference.outputs import run_inference
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.ops import ridge
 from amsa_lib.practice import PLANTED
-from amsa_lib.training.train import add_distillation
+from amsa_lib.training.distillation import add_distillation
 
 
 @pytest.mark.parametrize(
@@ -188,9 +187,9 @@ def test_teacher_without_ratings_gives_no_vad_gradient(tiny_annotations, tiny_ru
     teacher = amsa.load(tiny_run)
     teacher.record.has_vad = False
     dataset = amsa.EmotionDataset(tiny_annotations, "train", teacher.config)
-    state = SimpleNamespace(model=teacher, loss_function=lambda *arguments: 0)
     logits, vad = (torch.zeros(2, size, requires_grad=True) for size in (26, 3))
-    add_distillation(state, teacher, dataset, torch.ones(26))(logits, vad, dataset[[0, 1]]).backward()
+    loss_function = add_distillation(lambda *_: 0 * vad.sum(), 0.3, teacher, dataset, torch.ones(26))
+    loss_function(logits, vad, dataset[[0, 1]]).backward()
     assert logits.grad.any() and not vad.grad.any()
 
 

@@ -15,11 +15,12 @@ from skimage import data
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX
-from amsa_lib.export.outputs import CaptionSmoother, plot_timeline
+from amsa_lib.export.smoothing import CaptionSmoother
 from amsa_lib.inference import video
 from amsa_lib.inference.predict import predict_frames
 from amsa_lib.inference.tracking import Tracker
-from amsa_lib.models.amsa import ModelMetadata
+from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.visualization.timeline import plot_timeline
 
 BT709_TO_BT2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
 

@@ -15,8 +15,9 @@ from amsa_lib.course.plots import plot_category_ap
 from amsa_lib.course.widgets import InteractiveImage, create_dropdown
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.errors import check_choice
+from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.rendering import render_figure
-from amsa_lib.visualization.style import RC_PARAMS, plot_curves
+from amsa_lib.visualization.style import RC_PARAMS
 
 BOXES = np.array([[10, 10, 110, 110], [30, 30, 130, 130], [15, 15, 120, 110], [200, 200, 300, 300.0]])
 CUSTOM_CATEGORIES = {"Engagement": "reading", "Happiness": "smiling", "Excitement": r"$\cheering$"}

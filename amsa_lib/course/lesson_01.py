@@ -13,8 +13,9 @@ import amsa_lib as amsa
 from amsa_lib.course import plots
 from amsa_lib.course.plots import rotate_tick_labels
 from amsa_lib.course.widgets import Blitter, InteractiveImage, create_dropdown, create_slider
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.datasets.statistics import Statistics
-from amsa_lib.datasets.table import get_categories, select_split
+from amsa_lib.datasets.table import get_categories
 from amsa_lib.practice.person import Painter, draw_person
 from amsa_lib.visualization import style
 

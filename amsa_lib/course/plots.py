@@ -12,13 +12,13 @@ from PIL import Image
 
 from amsa_lib.constants import BOX, BRANCHES
 from amsa_lib.course.lesson import load_published_scores, load_results
-from amsa_lib.datasets.preprocessing import find_regions
+from amsa_lib.datasets.regions import find_regions
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.image import read_image
+from amsa_lib.utils.image import read_image, resize_to_fit
 from amsa_lib.visualization import style
-from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, resize_to_fit
+from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid
 
 GALLERY_SIZE = 8
 DATA_NAMES = {"partial_emotic": "a partial copy of EMOTIC", "practice": "the practice set"}

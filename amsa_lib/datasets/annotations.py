@@ -14,7 +14,8 @@ from amsa_lib.datasets.readers.csv_table import AnnotationTable, read_tables
 from amsa_lib.datasets.readers.custom import SPLIT_NAMES, find_split_name
 from amsa_lib.datasets.readers.emotic import read_kaggle, read_mat2py, read_official, rebuild_images
 from amsa_lib.datasets.readers.files import FileIndex, extract_archive
-from amsa_lib.datasets.table import FILE_COLUMNS, PARTIAL_EMOTIC, find_leaks, is_emotic, list_label_columns
+from amsa_lib.datasets.splits import find_leaks
+from amsa_lib.datasets.table import FILE_COLUMNS, PARTIAL_EMOTIC, is_emotic, list_label_columns
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.utils.image import IMAGE_SUFFIXES
 from amsa_lib.utils.logging import format_list, logger
@@ -58,7 +59,8 @@ def read_annotations(path: str | Path, categories: Sequence[str] | None = None) 
     while root.name.lower() in ANNOTATION_DIRECTORIES:
         root = root.parent
     index = FileIndex(root)  # of the images. Annotations come only from `path`
-    indexes, files = [index, FileIndex(path.parent)] if is_archive else [index], [path]
+    indexes = [index, FileIndex(path.parent)] if is_archive else [index]
+    files = [path]
     if is_archive or path.is_dir():
         files = find_annotation_files(index if root == directory else FileIndex(directory))
 
@@ -128,11 +130,14 @@ def read_class_directories(index: FileIndex, path: Path) -> AnnotationTable:
 def load_emotic_table(file: Path, tables: list[AnnotationTable], indexes: list[FileIndex]) -> pd.DataFrame:
     """Read one of EMOTIC's forms, find its images, and name the dataset."""
     if not tables:
-        form, table = " (the 2017 release)" * ("cvpr17" in file.name.lower()), read_official(file)
+        form = " (the 2017 release)" * ("cvpr17" in file.name.lower())
+        table = read_official(file)
     elif "arrname" in tables[0].cells:
-        form, table = " (Kaggle's CSVs)", pd.concat(map(read_kaggle, tables), ignore_index=True)
+        form = " (Kaggle's CSVs)"
+        table = pd.concat(map(read_kaggle, tables), ignore_index=True)
     else:
-        form, table = " (mat2py's CSVs)", pd.concat(map(read_mat2py, tables), ignore_index=True)
+        form = " (mat2py's CSVs)"
+        table = pd.concat(map(read_mat2py, tables), ignore_index=True)
     for index in indexes:  # EMOTIC's file names are unique, so the directory layout is irrelevant
         paths = table["filename"].astype(object).map(index.find_first)
         if "body_array" in table:
@@ -166,11 +171,13 @@ def log_summary(table: pd.DataFrame) -> None:
     rows = table[table["has_image"] & ~table["is_leaked"]]
     counts = " / ".join(f"{(rows['split'] == split).sum():,}" for split in SPLITS)
     logger.info(f"Data: {table['dataset'].iloc[0]}, with {counts} people (train / val / test).")
-    missing_count, leak_count = (~table["has_image"]).sum(), table["is_leaked"].sum()
+    missing_count = (~table["has_image"]).sum()
+    leak_count = table["is_leaked"].sum()
     notes = {"Excluded: {:,} whose image was not found.": missing_count}
     notes["Excluded: {:,} of val or test whose image is a copy of one in an earlier split."] = leak_count
     if is_emotic(table):
-        ids, is_test = identify_images(rows), rows["split"] == "test"
+        ids = identify_images(rows)
+        is_test = rows["split"] == "test"
         count = find_copies(tuple(ids[is_test]), frozenset(ids[~is_test]), COPY_DISTANCE).sum()
         notes["Kept, as in published scores: {:,} of test whose image is a copy of an earlier one."] = count
     for text, count in notes.items():

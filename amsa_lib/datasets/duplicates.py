@@ -13,15 +13,19 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from amsa_lib.utils.device import map_in_threads
-from amsa_lib.utils.files import HASH_LENGTH, FileCache, hash_file, hash_values, stat_file
+from amsa_lib.utils.cache import FileCache
+from amsa_lib.utils.hashing import HASH_LENGTH, hash_file, hash_values, stat_file
 from amsa_lib.utils.image import read_image
-from amsa_lib.utils.logging import show_progress
+from amsa_lib.utils.threads import map_in_threads
 
 CACHE_VERSION = 1
-FILE_HASH, PIXEL_HASH = slice(HASH_LENGTH), slice(HASH_LENGTH, HASH_LENGTH + 64)  # parts of an id
+# parts of an id
+FILE_HASH = slice(HASH_LENGTH)
+PIXEL_HASH = slice(HASH_LENGTH, HASH_LENGTH + 64)
 MIRROR_HASH = slice(PIXEL_HASH.stop, None)
-COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE = 16, 64  # differing bits of 256. docs/data.md has the measurements
+# differing bits of 256. docs/data.md has the measurements
+COPY_DISTANCE = 16
+NEAR_DUPLICATE_DISTANCE = 64
 
 known_ids: dict[tuple[str, tuple[int, ...]], str] = {}  # by path and `stat_file`
 
@@ -30,13 +34,15 @@ def identify_images(annotations: pd.DataFrame) -> pd.Series:
     """Return the id of each row's image. That of an unreadable file has only the file's hash."""
     keys = {path: (path, stat_file(path)) for path in annotations["path"].unique()}
     if misses := [key for key in keys.values() if key not in known_ids]:
-        ids = show_progress(map_in_threads(compute_id, misses), "Hashing", "image", len(misses))
+        ids = map_in_threads(compute_id, misses, "Hashing")
         known_ids.update(zip(misses, ids, strict=True))
     return annotations["path"].astype(object).map(lambda path: known_ids[keys[path]]).astype(object)
 
 
 def compute_id(file_state: tuple[str, tuple[int, ...]]) -> str:
-    cache, key, path = FileCache("ids"), hash_values(CACHE_VERSION, file_state), file_state[0]
+    cache = FileCache("ids")
+    key = hash_values(CACHE_VERSION, file_state)
+    path = file_state[0]
     if content := cache.get(key):
         return content.decode()
     image_id = hash_file(path)

@@ -70,37 +70,56 @@ def score_face(face: Face, size: tuple[int, int]) -> float:
     return compute_assignment_scores(np.array([face.box]), np.array([face.score]), size).item()
 
 
-def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
-    """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people.
+class Candidate(NamedTuple):
+    """A face that was detected inside a body box."""
 
-    Pairs of a body and a face are matched greedily, by decreasing score, and then exchange faces if
-    that raises the total. A body without a face shares that of a nearly identical box: they are one person.
-    """
+    score: float
+    body_index: int
+    box: np.ndarray  # in the image's pixels
+
+
+def locate_faces(image: Image.Image, boxes: np.ndarray) -> np.ndarray:
+    """Return the face box (N, 4) of each of the body `boxes` in `image`, or NaN. No face has two people."""
     crop_boxes = round_outward(boxes)
-    pairs = [
-        (score_face(face, size), index, face.box + np.tile(crop_boxes[index, :2], 2))
-        for index, (faces, size) in enumerate(detect_faces(map(image.crop, crop_boxes.tolist())))
-        for face in faces
-    ]
-    pairs.sort(key=lambda pair: -pair[0])
-    face_boxes, is_same_person = np.full((len(boxes), 4), np.nan), box_iou(boxes, boxes) >= SAME_PERSON_IOU
-    for allow_sharing in (False, True):
-        for _, index, face_box in pairs:
-            conflicts = box_iom(face_box[None], face_boxes)[0] >= SAME_FACE_IOM
-            conflicts &= ~(is_same_person[index] & allow_sharing)
-            if np.isnan(face_boxes[index, 0]) and not conflicts.any():
-                face_boxes[index] = face_box
-        face_boxes = face_boxes if allow_sharing else optimize_face_assignment(face_boxes, pairs)
+    candidates = []
+    for body_index, (faces, size) in enumerate(detect_faces(map(image.crop, crop_boxes.tolist()))):
+        offset = np.tile(crop_boxes[body_index, :2], 2)
+        for face in faces:
+            candidates.append(Candidate(score_face(face, size), body_index, face.box + offset))
+    candidates.sort(key=lambda candidate: -candidate.score)
+
+    face_boxes = np.full((len(boxes), 4), np.nan)
+    assign_faces_greedily(face_boxes, candidates, may_share=np.eye(len(boxes), dtype=bool))
+    face_boxes = optimize_face_assignment(face_boxes, candidates)
+    # A body that still has no face shares that of a nearly identical box: they are one person.
+    assign_faces_greedily(face_boxes, candidates, may_share=box_iou(boxes, boxes) >= SAME_PERSON_IOU)
     return face_boxes
 
 
-def optimize_face_assignment(
-    face_boxes: np.ndarray, pairs: list[tuple[float, int, np.ndarray]]
-) -> np.ndarray:
-    """Permute the assigned faces for the highest total score. A pair is a score, a body and a face box."""
-    scores = np.where(np.diag(np.isnan(face_boxes[:, 0])), 0, -1e6)  # a body without a face stays so
-    views = np.full((len(face_boxes), *face_boxes.shape), np.nan)
-    for score, index, face_box in reversed(pairs):  # the best pair of a body and a face is written last
-        is_same = (box_iom(face_box[None], face_boxes)[0] >= SAME_FACE_IOM) & ~np.isnan(face_boxes[index, 0])
-        scores[index, is_same], views[index, is_same] = score, face_box
-    return views[linear_sum_assignment(scores, maximize=True)]
+def assign_faces_greedily(face_boxes: np.ndarray, candidates: list[Candidate], may_share: np.ndarray) -> None:
+    """Give each body whose row of `face_boxes` is NaN its first candidate that no other body has, in place.
+
+    `may_share` (N, N) marks the pairs of bodies that may have the same face.
+    """
+    for _, body_index, box in candidates:
+        is_taken = find_same_face(box, face_boxes) & ~may_share[body_index]
+        if np.isnan(face_boxes[body_index, 0]) and not is_taken.any():
+            face_boxes[body_index] = box
+
+
+def find_same_face(box: np.ndarray, face_boxes: np.ndarray) -> np.ndarray:
+    return box_iom(box[None], face_boxes)[0] >= SAME_FACE_IOM
+
+
+def optimize_face_assignment(face_boxes: np.ndarray, candidates: list[Candidate]) -> np.ndarray:
+    """Permute the assigned `face_boxes` among their bodies, for the highest total score."""
+    is_missing = np.isnan(face_boxes[:, 0])
+    # Entry (i, j) is body i with body j's face. A body without a face can only keep its own NaN.
+    scores = np.where(np.diag(is_missing), 0, -1e6)
+    boxes = np.full((*scores.shape, 4), np.nan)
+    for score, body_index, box in reversed(candidates):  # the best is written last
+        if not is_missing[body_index]:
+            is_same = find_same_face(box, face_boxes)
+            scores[body_index, is_same] = score
+            boxes[body_index, is_same] = box
+    return boxes[linear_sum_assignment(scores, maximize=True)]

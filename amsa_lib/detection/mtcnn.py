@@ -47,7 +47,8 @@ def build_pyramid(crop: Image.Image, limits: SearchLimits = BODY_LIMITS) -> list
     levels: list[Level] = []
     scale = WINDOW_SIZE / max(MIN_FACE_SIZE, limits.min_face_fraction * max(crop.size))
     while min(crop.size) * scale >= WINDOW_SIZE:
-        width, height = int(crop.width * scale), int(crop.height * scale)
+        width = int(crop.width * scale)
+        height = int(crop.height * scale)
         if height > width:
             height = min(height, limits.max_face_depth * WINDOW_SIZE)
         region = (0, 0, min(width / scale, crop.width), min(height / scale, crop.height))
@@ -83,7 +84,8 @@ def score_pyramid(levels: list[Level], threshold: float) -> NetworkOutputs:
     offsets, probabilities = run_network("P-Net", canvas[None])  # (1, 4, rows, columns), (1, 2, ...)
     rows, columns = np.nonzero(probabilities[0, 1] >= threshold)
     best = np.argsort(-probabilities[0, 1, rows, columns], kind="stable")[:MAX_WINDOW_COUNT]
-    rows, columns = rows[best], columns[best]
+    rows = rows[best]
+    columns = columns[best]
     level_indices = np.searchsorted(starts, 2 * columns + WINDOW_SIZE // 2, side="right") - 1
     cells = np.stack([columns - starts[level_indices] // 2, rows], axis=1)
     windows = cells_to_boxes(cells, np.array([level.scale for level in levels])[level_indices])  # eq. 4
@@ -94,7 +96,10 @@ def score_boxes(
     stage: str, crops: Sequence[Image.Image], boxes_per_crop: list[np.ndarray], threshold: float
 ) -> list[NetworkOutputs]:
     """Run "R-Net" or "O-Net" on the square around each box, for all crops in one call."""
-    size, squares, crop_indices, patches = INPUT_SIZES[stage], [], [], []
+    size = INPUT_SIZES[stage]
+    squares = []
+    crop_indices = []
+    patches = []
     for index, (crop, boxes) in enumerate(zip(crops, boxes_per_crop, strict=True)):
         for x1, y1, x2, y2 in clamp_boxes(expand_to_squares(boxes), crop.size).tolist():
             if min(x2 - x1, y2 - y1) >= 1:
@@ -104,10 +109,12 @@ def score_boxes(
 
     pixels = np.frombuffer(b"".join(patches), np.uint8).reshape(-1, size, size, 3)
     offsets, *points, probabilities = run_network(stage, pixels)
-    boxes, scores = np.reshape(squares, (-1, 4)), probabilities[:, 1]
+    boxes = np.reshape(squares, (-1, 4))
+    scores = probabilities[:, 1]
     columns = [boxes, scores, offsets]
     if points:  # five x and five y coordinates, as fractions of the square
-        corners, sides = boxes[:, None, :2], boxes[:, None, 2:] - boxes[:, None, :2]
+        corners = boxes[:, None, :2]
+        sides = boxes[:, None, 2:] - boxes[:, None, :2]
         columns.append(corners + sides * points[0].reshape(-1, 2, 5).transpose(0, 2, 1))
     masks = ((scores >= threshold) & np.equal(crop_indices, index) for index in range(len(crops)))
     return [NetworkOutputs(*(column[mask] for column in columns)) for mask in masks]

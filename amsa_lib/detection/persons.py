@@ -24,7 +24,9 @@ from amsa_lib.utils.image import resize_image
 
 DETR_NAME = "facebook/detr-resnet-50"
 PERSON_CLASS = 1  # in COCO
-INPUT_AREA, MAX_INPUT_SIDE = 640 * 480, 1600  # every image is resized to about this many pixels
+# every image is resized to about this many pixels
+INPUT_AREA = 640 * 480
+MAX_INPUT_SIDE = 1600
 MIN_SCORE = 0.2
 SCORE_THRESHOLD = 0.8  # a box with a lower score is kept only if a face confirms it, or in a close-up
 FACE_THRESHOLD = 0.95
@@ -72,7 +74,8 @@ def load_detr(device: torch.device) -> torch.nn.Module:
 def silence_transformers() -> Iterator[None]:
     from transformers import logging
 
-    verbosity, has_progress_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    has_progress_bar = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -115,7 +118,8 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
 
 def estimate_upper_body(face_box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     x1, y1, x2, y2 = face_box.tolist()
-    center, face_size = np.array([(x1 + x2) / 2, (y1 + y2) / 2] * 2), np.array([x2 - x1, y2 - y1] * 2)
+    center = np.array([(x1 + x2) / 2, (y1 + y2) / 2] * 2)
+    face_size = np.array([x2 - x1, y2 - y1] * 2)
     return clamp_boxes(center + face_size * BODY_EXTENT, size).round()
 
 
@@ -133,5 +137,6 @@ def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
     while np.isfinite(affinity).any():
         body, face = np.unravel_index(affinity.argmax(), affinity.shape)
         matches[int(face)] = int(body)
-        affinity[body], affinity[:, face] = -np.inf, -np.inf
+        affinity[body] = -np.inf
+        affinity[:, face] = -np.inf
     return matches

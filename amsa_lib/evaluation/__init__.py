@@ -1,1 +1,1 @@
-"""Reports, thresholds, paired comparisons and the experiments of the paper."""
+"""Reports on a model or on an array of scores, and paired comparisons of reports."""

@@ -8,7 +8,14 @@ import pandas as pd
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.report import Report
-from amsa_lib.utils.files import hash_values
+from amsa_lib.utils.hashing import hash_values
+
+SETTING_COLUMNS = {  # metric -> the columns for its score and its baseline
+    "mAP": ("map", "random_map"),
+    "macro F1": ("macro_f1", "shuffled_macro_f1"),
+    "Jaccard": ("jaccard", "commonest_jaccard"),
+    "VAD MAE": ("vad_mae", "mean_vad_mae"),
+}
 
 
 def compare_reports(first: Report | Sequence[Report], second: Report | Sequence[Report]) -> pd.DataFrame:
@@ -21,9 +28,12 @@ def compare_reports(first: Report | Sequence[Report], second: Report | Sequence[
     Returns:
         One row per metric: first, second, baseline, difference (second minus first), low and high.
     """
-    first, second = ([x] if isinstance(x, Report) else list(x) for x in (first, second))
+    first = [first] if isinstance(first, Report) else first
+    second = [second] if isinstance(second, Report) else second
     if not first or len(first) != len(second):
-        raise AmsaError(f"Expected equal numbers of reports, got {len(first)} and {len(second)}.")
+        raise AmsaError(
+            f"Expected equal numbers of reports, got {len(first)} and {len(second)}. Pass one for each seed."
+        )
     for report in [*first, *second]:
         if hash_samples(report) != hash_samples(first[0]):
             raise AmsaError(
@@ -32,9 +42,14 @@ def compare_reports(first: Report | Sequence[Report], second: Report | Sequence[
             )
     rows = {}
     for metric, baseline in first[0].summary["baseline"].items():
-        a, b = stack_bootstrap(first, metric), stack_bootstrap(second, metric)
-        rows[metric] = {"first": a[:, 0].mean(), "second": b[:, 0].mean(), "baseline": baseline}
-        rows[metric] |= compute_paired_interval(b - a)
+        first_values = stack_bootstrap(first, metric)
+        second_values = stack_bootstrap(second, metric)
+        rows[metric] = {
+            "first": first_values[:, 0].mean(),
+            "second": second_values[:, 0].mean(),
+            "baseline": baseline,
+            **compute_paired_interval(second_values - first_values),
+        }
     return pd.DataFrame.from_dict(rows, "index")
 
 
@@ -54,29 +69,29 @@ def compute_paired_interval(differences: np.ndarray) -> dict[str, float]:
     """Return the mean of `differences` (seeds, 1 + R), with a 95% interval over both seeds and images."""
     from scipy import stats  # slow to import
 
-    by_seed, by_resample = differences[:, 0], differences[:, 1:].mean(axis=0)
-    seed_margin = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed) if len(by_seed) > 1 else 0
-    margin = np.hypot(1.96 * pd.Series(by_resample).std(ddof=0), seed_margin)
-    return {"difference": by_seed.mean(), "low": by_seed.mean() - margin, "high": by_seed.mean() + margin}
+    by_seed = differences[:, 0]
+    by_resample = differences[:, 1:].mean(axis=0)
+    margin = 1.96 * pd.Series(by_resample).std(ddof=0)
+    if len(by_seed) > 1:
+        seed_margin = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
+        margin = np.hypot(margin, seed_margin)
+    mean = by_seed.mean()
+    return {"difference": mean, "low": mean - margin, "high": mean + margin}
 
 
 def tabulate_settings(reports_by_setting: dict[str, list[Report]]) -> pd.DataFrame:
     """Return each setting's mean metrics over its seeds, and its paired mAP difference from the first."""
-    reference, rows = stack_bootstrap(next(iter(reports_by_setting.values()))), {}
-    for name, reports in reports_by_setting.items():
-        scores = pd.concat([report.summary["score"] for report in reports], axis=1).mean(axis=1)
-        baselines = reports[0].summary["baseline"]
-        rows[name] = {
+    first_reports, *_ = reports_by_setting.values()
+    rows = {}
+    for setting, reports in reports_by_setting.items():
+        row = {
             "val_map": np.mean([report.record.val_map for report in reports]),
             "val_random_map": reports[0].record.history[0]["val_random_map"],
-            "map": scores["mAP"],
-            "random_map": baselines["mAP"],
-            "macro_f1": scores["macro F1"],
-            "shuffled_macro_f1": np.mean([report.summary["baseline"]["macro F1"] for report in reports]),
-            "jaccard": scores["Jaccard"],
-            "commonest_jaccard": baselines["Jaccard"],
-            "vad_mae": scores["VAD MAE"],
-            "mean_vad_mae": baselines["VAD MAE"],
-            **compute_paired_interval(stack_bootstrap(reports) - reference),
         }
+        for metric, columns in SETTING_COLUMNS.items():
+            values = [report.summary.loc[metric, ["score", "baseline"]].tolist() for report in reports]
+            row |= zip(columns, np.mean(values, axis=0), strict=True)
+        rows[setting] = row | compute_paired_interval(
+            stack_bootstrap(reports) - stack_bootstrap(first_reports)
+        )
     return pd.DataFrame(rows).T.rename_axis("setting")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from amsa_lib.constants import VAD
 from amsa_lib.errors import AmsaError
-from amsa_lib.models.amsa import ModelMetadata
+from amsa_lib.models.metadata import ModelMetadata
 from amsa_lib.ops import metrics
 
 MIN_INTERVAL_POSITIVES = 5  # with fewer, the resamples hardly vary
@@ -164,7 +164,8 @@ def compute_interval(bootstrap: np.ndarray, upper_bound: float) -> tuple[np.ndar
 
     A percentile interval would be biased upward for AP, as a resample repeats a rare category's positives.
     """
-    estimate, resamples = np.take(bootstrap, 0, axis=-1), bootstrap[..., 1:]
+    estimate = np.take(bootstrap, 0, axis=-1)
+    resamples = bootstrap[..., 1:]
     deviations = resamples - metrics.weighted_mean(resamples)[..., None]
     margin = 1.96 * np.sqrt(metrics.weighted_mean(deviations**2))
     return estimate, np.clip(estimate - margin, 0, upper_bound), np.clip(estimate + margin, 0, upper_bound)

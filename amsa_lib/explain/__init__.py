@@ -1,1 +1,1 @@
-"""Grad-CAM, the attention of CBAM, and sanity checks for heat maps."""
+"""Heat maps: Grad-CAM, an adapter for the grad-cam library, and CBAM's attention weights."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from amsa_lib.errors import check_choice
-from amsa_lib.explain.gradcam import PersonInputs
+from amsa_lib.explain.inputs import PersonInputs
 from amsa_lib.explain.layers import find_target_layers, reshape_to_feature_map
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.heads import Features
@@ -42,12 +42,17 @@ class BranchAdapter(nn.Module):
     ) -> None:
         super().__init__()
         subject.get_region(branch)  # validates the branch
-        self.subject, self.branch = subject, branch
+        self.subject = subject
+        self.branch = branch
         others = {name: encoder for name, encoder in model.encoders.items() if name != branch}
         with torch.no_grad():
-            self.features = features or {name: e(subject.inputs[name]) for name, e in others.items()}
-        not_copied = {id(e): nn.Identity() for e in others.values() if e is not model.encoders[branch]}
-        self.model = copy.deepcopy(model, not_copied).requires_grad_(False)
+            self.features = features or {
+                name: encoder(subject.inputs[name]) for name, encoder in others.items()
+            }
+        # The copy gets a placeholder for each encoder that it never runs.
+        memo = {id(encoder): nn.Identity() for encoder in others.values()}
+        memo.pop(id(model.encoders[branch]), None)  # branches may share an encoder
+        self.model = copy.deepcopy(model, memo).requires_grad_(False)
         self.encoder = self.model.encoders[branch]
         self.input = self.encoder.normalize(subject.inputs[branch]).requires_grad_()  # (1, 3, size, size)
         self.layers = find_target_layers(self.encoder.backbone)
@@ -55,7 +60,7 @@ class BranchAdapter(nn.Module):
 
     def forward(self, normalized_images: Tensor) -> Tensor:
         batch_size = len(normalized_images)
-        features = {name: x.expand(batch_size, -1) for name, x in self.features.items()}
+        features = {name: values.expand(batch_size, -1) for name, values in self.features.items()}
         features[self.branch] = self.encoder.embed(normalized_images)
         return self.model.forward_head(features, self.subject.inputs["has_face"].repeat(batch_size))[0]
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from amsa_lib.datasets.preprocessing import crop_region
+from amsa_lib.datasets.regions import crop_region
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.cbam import CBAM
@@ -31,7 +31,8 @@ def cbam_gates(model: AMSA, image: ImageSource) -> dict[str, AttentionWeights]:
     """
     if not (model.config.cbam and model.config.context):
         raise AmsaError('This model has no CBAM. Load "starter", or train with cbam=True.')
-    encoder, image = model.encoders["context"], read_image(image)
+    encoder = model.encoders["context"]
+    image = read_image(image)
     blocks = {name: module for name, module in encoder.backbone.named_modules() if isinstance(module, CBAM)}
     outputs: dict[nn.Module, np.ndarray] = {}
 
@@ -44,5 +45,9 @@ def cbam_gates(model: AMSA, image: ImageSource) -> dict[str, AttentionWeights]:
                 hooks.enter_context(module.register_forward_hook(save_output))
         crop = crop_region(image, (0, 0, *image.size), model.config.context_size)
         encoder(torch.tensor(crop[None], device=model.device))
-    weights = {name: [outputs[module] for module in cbam.children()] for name, cbam in blocks.items()}
-    return {name.partition(".se")[0]: AttentionWeights(c[:, 0, 0], s[0]) for name, (c, s) in weights.items()}
+    return {
+        name.partition(".se")[0]: AttentionWeights(
+            channel=outputs[cbam.channel_attention].ravel(), spatial=outputs[cbam.spatial_attention][0]
+        )
+        for name, cbam in blocks.items()
+    }

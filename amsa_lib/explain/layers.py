@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import Attention, Block, VisionTransformer
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from amsa_lib.errors import AmsaError, check_choice
@@ -36,7 +36,8 @@ def find_target_layers(backbone: nn.Module) -> dict[str, nn.Module]:
     names = [stage["module"] for stage in getattr(backbone, "feature_info", [])]
     if hasattr(backbone, "num_prefix_tokens"):
         # A transformer's patch tokens reach the class token through attention, so use each block's input.
-        names = [f"{name}.norm1" for name in names[:: -max(len(names) // MAX_LAYER_COUNT, 1)]][::-1]
+        stride = max(len(names) // MAX_LAYER_COUNT, 1)
+        names = [f"{name}.norm1" for name in reversed(names[::-stride])]
     names = names[-MAX_LAYER_COUNT:]
     if {"conv_head", "bn2"} <= modules.keys():  # EfficientNet has one more convolution before pooling
         names.append("bn2")
@@ -72,10 +73,12 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
     `method` is "Grad-CAM", at the last block's first layer norm, or "attention-value": each patch's value
     vector, times the class token's attention to it, projected on the logit's gradient.
     """
-    vit = cast(VisionTransformer, encoder.backbone)
-    block, prefix_count = cast(Block, vit.blocks[-1]), vit.num_prefix_tokens
-    attention = cast(Attention, block.attn)
-    tokens = vit.blocks[:-1](vit.norm_pre(vit._pos_embed(vit.patch_embed(encoder.normalize(image)))))[0]
+    vit: Any = encoder.backbone
+    block = vit.blocks[-1]
+    attention = block.attn
+    prefix_count = vit.num_prefix_tokens
+    patches = vit.patch_embed(encoder.normalize(image))
+    [tokens] = vit.blocks[:-1](vit.norm_pre(vit._pos_embed(patches)))  # (L, C): the last block's input
     activations = block.norm1(tokens)  # (L, C)
     qkv = attention.qkv(activations)  # (L, 3 * C)
 
@@ -109,7 +112,7 @@ def trace_transformer(encoder: Encoder, image: Tensor, method: str) -> Trace:
 @torch.no_grad()
 def trace_encoder(encoder: Encoder, image: Tensor, method: str = "Grad-CAM") -> Trace:
     """Run `encoder` once on `image` (1, 3, size, size), and keep the graph after its last layer."""
-    check_choice("method", method, list_methods(encoder))
+    check_choice("method", method, sorted({"Grad-CAM", select_best_method(encoder)}))
     if has_class_token(encoder.backbone):
         return trace_transformer(encoder, image, method)
     activations = []
@@ -133,5 +136,6 @@ def trace_encoder(encoder: Encoder, image: Tensor, method: str = "Grad-CAM") -> 
     return Trace(embedding.detach(), compute_maps)
 
 
-def list_methods(encoder: Encoder) -> list[str]:
-    return ["Grad-CAM", "attention-value"] if has_class_token(encoder.backbone) else ["Grad-CAM"]
+def select_best_method(encoder: Encoder) -> str:
+    """Return the most faithful method for this backbone. "Grad-CAM" works with any."""
+    return "attention-value" if has_class_token(encoder.backbone) else "Grad-CAM"

@@ -14,22 +14,22 @@ import traitlets
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from amsa_lib.checkpoint.load import load
 from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.datasets.annotations import read_annotations
-from amsa_lib.datasets.preprocessing import Regions, crop_regions
+from amsa_lib.datasets.regions import Regions, crop_regions, select_person
 from amsa_lib.errors import AmsaError
 from amsa_lib.explain.adapter import METHODS, BranchAdapter
-from amsa_lib.explain.gradcam import PersonInputs
-from amsa_lib.explorer import data as summary
-from amsa_lib.explorer.data import Json, decode_maps
-from amsa_lib.explorer.page import SCRIPT, build_page, summarize_image
+from amsa_lib.explain.inputs import PersonInputs
+from amsa_lib.explorer.data import Json, encode_maps, summarize_image, summarize_models
+from amsa_lib.explorer.page import build_page, build_script, render_static_preview
+from amsa_lib.explorer.prompt_model import build_prompt_model, supports_text
 from amsa_lib.inference.sources import get_image_name
 from amsa_lib.models.amsa import AMSA
-from amsa_lib.training.checkpoint import load
+from amsa_lib.utils.device import move_to_device
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.image import ImageSource, limit_size, read_image
 from amsa_lib.visualization.display import display_widget
-from amsa_lib.visualization.drawing import add_title, make_grid, overlay_heat_map, resize_to_fit
 
 COCO_URL = "http://images.cocodataset.org"
 GALLERY = pd.read_csv(DATA_DIRECTORY / "gallery.csv")
@@ -54,7 +54,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         annotations: A table whose images the explorer offers. The default is that of AMSA_DATA, if it is set.
     """
 
-    _esm = SCRIPT
+    _esm = build_script()
     data = traitlets.Dict().tag(sync=True)  # a notebook may save this, so a loaded photo never enters it
     options = traitlets.Dict().tag(sync=True)
 
@@ -65,12 +65,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         boxes: ArrayLike | None = None,
         annotations: pd.DataFrame | None = None,
     ) -> None:
-        if not isinstance(model, Mapping):
-            items = [model] if isinstance(model, str) or not isinstance(model, Sequence) else list(model)
-            numbered = [f"model {number}" * (len(items) > 1) for number in range(1, len(items) + 1)]
-            titles = [x if isinstance(x, str) else title for x, title in zip(items, numbered, strict=True)]
-            model = dict(zip(titles, items, strict=True))
-        self._models = {title: load(x) if isinstance(x, str | Path) else x for title, x in model.items()}
+        self._models = load_models(model)
         if annotations is None and os.environ.get("AMSA_DATA"):
             annotations = read_annotations(os.environ["AMSA_DATA"])
         self._rows = None if annotations is None else annotations[annotations["has_image"]]
@@ -79,7 +74,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         options = {
             "gallery": GALLERY["caption"].tolist(),
             "hasDataset": self._rows is not None and len(self._rows) > 0,
-            "supportsText": any(map(summary.supports_text, self._models.values())),
+            "supportsText": any(map(supports_text, self._models.values())),
             "methods": list(METHODS),
         }
         data = self._add_scene(read_image(image), get_image_name(image), boxes)
@@ -88,25 +83,30 @@ class AttentionExplorer(anywidget.AnyWidget):
 
     def save_html(self, path: str | Path) -> None:
         """Write the current image and results to `path`, as one page that needs no kernel and no network."""
-        write_atomically(Path(path).expanduser(), build_page(self._scenes[max(self._scenes)].data).encode())
+        scene = self._scenes[max(self._scenes)]
+        write_atomically(Path(path).expanduser(), build_page(scene.data).encode())
 
     def _ipython_display_(self, **options: object) -> None:
         image, data, regions = self._scenes[0]
-        display_widget(
-            self, render_static_preview(data, image, regions), "The attention explorer", build_page(data)
-        )
+        preview = render_static_preview(data, image, regions)
+        display_widget(self, preview, "The attention explorer", build_page(data))
 
     def _add_scene(self, image: Image.Image, name: str, boxes: ArrayLike | None = None) -> Json:
-        image = limit_size(image, MAX_IMAGE_SIDE) if boxes is None else image
-        scene = Scene(image, *summarize_image(self._models, image, name, boxes))
-        scene.data["scene"]["id"] = scene_id = max(self._scenes, default=-1) + 1
-        self._scenes = {0: self._scenes.get(0, scene), scene_id: scene}
-        return scene.data
+        """Analyze `image`, and return its data. It replaces the image that was loaded before it."""
+        if boxes is None:
+            image = limit_size(image, MAX_IMAGE_SIDE)
+        data, regions = summarize_image(self._models, image, name, boxes)
+        scene_id = max(self._scenes, default=-1) + 1
+        data["scene"]["id"] = scene_id
+        self._scenes[scene_id] = Scene(image, data, regions)
+        self._scenes = {0: self._scenes[0], scene_id: self._scenes[scene_id]}
+        return data
 
     def _handle_request(self, widget: object, request: Json, buffers: object) -> None:
         """Reply with the result of `_on_TYPE_request(**payload)`, or with its error."""
         try:
-            reply = {"result": getattr(self, f"_on_{request['type']}_request")(**request["payload"])}
+            handler = getattr(self, f"_on_{request['type']}_request")
+            reply = {"result": handler(**request["payload"])}
         except Exception as error:
             reply = {"error": str(error) if isinstance(error, AmsaError) else repr(error)}
         self.send({"id": request["id"], **reply})
@@ -138,53 +138,67 @@ class AttentionExplorer(anywidget.AnyWidget):
         return self._add_scene(read_image(row["path"], row["upright"]), name)
 
     def _on_score_request(self, **inputs: Any) -> list[Json]:
-        models, image, regions = self._prepare_inputs(**inputs)
-        return [summary.summarize_model(name, model, image, regions) for name, model in models.items()]
+        return summarize_models(*self._prepare_inputs(**inputs))
 
-    def _on_maps_request(self, category: str | None, method: str, depth: int, **inputs: Any) -> list[Json]:
-        """Return the grad-cam library's maps by model and branch, `depth` stages before the last."""
+    def _on_maps_request(self, category: str, method: str, depth: int, **inputs: Any) -> list[Json]:
         models, image, regions = self._prepare_inputs(**inputs)
-        canvas, results = Image.new("RGB", (LIBRARY_MAP_SIDE,) * 2), []
-        for model in models.values():
-            crops = crop_regions(image, regions, model.config.sizes)
-            crops = {name: x.to(model.device) for name, x in crops.items()}
-            features, maps = {b: encoder(crops[b]).detach() for b, encoder in model.encoders.items()}, {}
-            name = model.categories[0] if inputs["text"] else category
-            for branch in (b for b in features if np.isfinite(regions[b]).all() and name in model.categories):
-                person = PersonInputs(canvas, {branch: np.array([0, 0, *canvas.size])}, crops)
-                adapter = BranchAdapter(model, person, branch, features)
-                layer = list(adapter.layers)[max(len(adapter.layers) - 1 - depth, 0)]
-                maps[branch] = summary.encode_maps(adapter.heat_map(str(name), method, layer)[None])
-            results.append(maps)
-        return results
+        category = inputs["text"][:MAX_TEXT_LENGTH] if inputs["text"] else category
+        return [
+            compute_library_maps(model, image, regions, category, method, depth) for model in models.values()
+        ]
 
     def _prepare_inputs(
         self, scene: int, person: int, mask: str | None, text: str | None
     ) -> tuple[dict[str, AMSA], Image.Image, Regions]:
-        """Return the models or one for `text`, the image under `mask` (a base64 PNG), and the regions."""
+        """Return the models, the image and one person's regions.
+
+        Args:
+            scene: The image's id.
+            person: The person's index.
+            mask: What the user painted over the image, as a base64 PNG.
+            text: A description, whose zero-shot model replaces the models.
+        """
         if scene not in self._scenes:
             raise AmsaError("Another view of this explorer has loaded a newer photo. Load this one again.")
-        (image, _, regions), models = self._scenes[scene], self._models
+        image, _, regions = self._scenes[scene]
+        models = self._models
         if mask:
-            overlay = Image.open(io.BytesIO(base64.b64decode(mask))).convert("RGBA").resize(image.size)
+            strokes = Image.open(io.BytesIO(base64.b64decode(mask)))
+            overlay = strokes.convert("RGBA").resize(image.size)
             image = Image.alpha_composite(image.convert("RGBA"), overlay).convert("RGB")
         if text:
-            clip_model = next(filter(summary.supports_text, models.values()))
-            models = {"CLIP, zero-shot": summary.build_prompt_model(clip_model, text[:MAX_TEXT_LENGTH])}
+            clip_model = next(filter(supports_text, models.values()))
+            models = {"CLIP, zero-shot": build_prompt_model(clip_model, text[:MAX_TEXT_LENGTH])}
         return models, image, {branch: boxes[[person]] for branch, boxes in regions.items()}
 
 
-def render_static_preview(data: Json, image: Image.Image, regions: Regions) -> Image.Image:
-    """Draw the first model's maps of the most prominent person's first label."""
-    if not data["scene"]["people"]:
-        return add_title(resize_to_fit(image, 400, 300)[0], "Found nobody in this image")
-    index, panel = data["scene"]["initialPerson"], data["panels"][0]
-    person = panel["people"][index]
-    labels = person["labels"]["+".join(panel["branches"])] or panel["categories"]
-    tiles = [resize_to_fit(image, 220, 220)[0]]
-    for branch, maps in person["maps"].items():
-        heat_map = decode_maps(maps)[panel["categories"].index(labels[0])].clip(min=0)
-        crop, _ = resize_to_fit(image.crop(regions[branch][index].tolist()), 220, 220)
-        tiles.append(overlay_heat_map(crop, heat_map / (heat_map.max() or 1)))
-    title = f"The attention explorer, showing the evidence for {labels[0]}. Run the cell to use it."
-    return add_title(make_grid(tiles, ["image", *person["maps"]]), title)
+def load_models(models: Any) -> dict[str, AMSA]:
+    """Convert the explorer's first argument to loaded models, by title."""
+    if not isinstance(models, Mapping | list | tuple):
+        models = {models if isinstance(models, str) else "": models}
+    elif not isinstance(models, Mapping):
+        titles = [
+            item if isinstance(item, str) else f"model {number}" for number, item in enumerate(models, 1)
+        ]
+        models = dict(zip(titles, models, strict=True))
+    return {title: load(item) if isinstance(item, str | Path) else item for title, item in models.items()}
+
+
+def compute_library_maps(
+    model: AMSA, image: Image.Image, regions: Regions, category: str, method: str, depth: int
+) -> Json:
+    """Return the grad-cam library's map for each branch of one person, `depth` stages before the last."""
+    if category not in model.categories:
+        return {}
+    crops = move_to_device(crop_regions(image, regions, model.config.sizes), model.device)
+    features = {branch: encoder(crops[branch]).detach() for branch, encoder in model.encoders.items()}
+    # The page draws a map over its own crop, so each is projected onto a small square, and not the image.
+    square = Image.new("RGB", (LIBRARY_MAP_SIDE, LIBRARY_MAP_SIDE))
+    subject = PersonInputs(square, dict.fromkeys(features, np.array([0, 0, *square.size])), crops)
+    maps = {}
+    for branch in features.keys() & select_person(regions, 0):
+        adapter = BranchAdapter(model, subject, branch, features)
+        layers = list(adapter.layers)
+        layer = layers[max(len(layers) - 1 - depth, 0)]
+        maps[branch] = encode_maps(adapter.heat_map(category, method, layer)[None])
+    return maps

@@ -9,10 +9,13 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from amsa_lib.constants import BOX, VAD
-from amsa_lib.datasets.dataset import Batch, EmotionDataset, build_loader, call_model, map_batches
-from amsa_lib.datasets.features import CachedModel, attach_cached_features
-from amsa_lib.inference.thresholds import compute_scores, select_labels
-from amsa_lib.models.amsa import ModelMetadata
+from amsa_lib.datasets.dataset import Batch, EmotionDataset
+from amsa_lib.datasets.loader import build_loader
+from amsa_lib.inference.features import attach_cached_features
+from amsa_lib.inference.labels import compute_scores, select_labels
+from amsa_lib.inference.loop import call_model, map_batches
+from amsa_lib.models.cached import CachedModel
+from amsa_lib.models.metadata import ModelMetadata
 
 
 class ModelOutputs(NamedTuple):
@@ -27,20 +30,19 @@ def run_inference(
     """Return the outputs for each sample of `dataset`, in order, from all branches or from `branches`."""
     if isinstance(dataset, EmotionDataset):
         dataset = attach_cached_features(model, dataset)
-    loader = build_loader(dataset, range(len(dataset)))  # type: ignore[arg-type]
     cached_model = CachedModel(model, branches)
 
-    def forward_batch(batch: Batch) -> ModelOutputs:
+    def forward_batch(batch: Batch) -> Batch:
         logits, vad = call_model(cached_model, batch)
-        return ModelOutputs(logits.float(), vad.float(), batch["has_face"])
+        return {"logits": logits.float(), "vad": vad.float(), "has_face": batch["has_face"]}
 
-    return ModelOutputs(*map_batches(forward_batch, model, loader, "Predicting"))
+    return ModelOutputs(**map_batches(forward_batch, model, build_loader(dataset), "Predicting"))
 
 
 def build_prediction_table(outputs: ModelOutputs, boxes: np.ndarray, record: ModelMetadata) -> pd.DataFrame:
     """Return one row per person: the box, has_face, a score for each category, VAD and labels."""
     scores = compute_scores(outputs.logits, record)
-    values = np.hstack([boxes, scores, outputs.vad.clamp(1, 10).numpy() * (1 if record.has_vad else np.nan)])
-    table = pd.DataFrame(values, columns=BOX + record.categories + VAD)
+    vad = np.where(record.has_vad, outputs.vad.clamp(1, 10).numpy(), np.nan)
+    table = pd.DataFrame(np.hstack([boxes, scores, vad]), columns=BOX + record.categories + VAD)
     table.insert(len(BOX), "has_face", outputs.has_face.numpy())
     return table.assign(labels=pd.Series(select_labels(scores, record), dtype=object))

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,17 +14,18 @@ from PIL import Image
 from torch.utils.data import StackDataset
 
 from amsa_lib.constants import DEFAULT_FPS, FACE_BOX, VAD
-from amsa_lib.datasets.features import has_standard_forward
-from amsa_lib.datasets.preprocessing import crop_regions, find_regions
+from amsa_lib.datasets.regions import crop_regions, find_regions
 from amsa_lib.detection.mtcnn import Detections
 from amsa_lib.detection.persons import detect_persons
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
 from amsa_lib.inference.sources import Frame, get_source_type, read_source
 from amsa_lib.inference.tracking import track_persons
-from amsa_lib.models.amsa import EmotionModel, check_model
+from amsa_lib.models.cached import has_standard_forward
+from amsa_lib.models.metadata import EmotionModel, check_model
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.files import FileCache, hash_values
+from amsa_lib.utils.cache import FileCache
+from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.image import ImageSource, limit_size
 from amsa_lib.utils.logging import logger
 
@@ -81,13 +83,12 @@ def predict_frames(
         branches = validate_branches(model, branches)
 
     def predict_frame(frame: Frame) -> tuple[Frame, pd.DataFrame]:
+        compute_table = partial(predict_image, model, frame.image, boxes, branches)
         if cache is None:
-            return frame, predict_image(model, frame.image, boxes, branches)
+            return frame, compute_table()
         key = hash_values(np.asarray(limit_size(frame.image, 2048)), frame.image.size, boxes, branches)
-        if not cache.get(key):
-            table = predict_image(model, frame.image, boxes, branches)
-            cache.set(key, table.to_json(orient="table").encode())
-        return frame, pd.read_json(io.BytesIO(cache.get(key)), orient="table")
+        content = cache.get_or_compute(key, lambda: compute_table().to_json(orient="table").encode())
+        return frame, pd.read_json(io.BytesIO(content), orient="table")
 
     results = map(predict_frame, read_source(source, fps))
     for (name, is_image), group in groupby(results, lambda result: result[0].file_key):
@@ -114,10 +115,12 @@ def predict_image(
     if len(persons.boxes):
         outputs = run_inference(model, StackDataset(**inputs), branches)
     else:
-        logits, vad = torch.empty(0, len(model.record.categories)), torch.empty(0, len(VAD))
+        logits = torch.empty(0, len(model.record.categories))
+        vad = torch.empty(0, len(VAD))
         outputs = ModelOutputs(logits, vad, inputs["has_face"])
     table = build_prediction_table(outputs, persons.boxes, model.record)
-    table["person"], table["detection_score"] = np.arange(1, len(table) + 1), persons.scores
+    table["person"] = np.arange(1, len(table) + 1)
+    table["detection_score"] = persons.scores
     table[FACE_BOX] = regions["face"]
     return table
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.video import is_video, read_frames
-from amsa_lib.utils.image import IMAGE_SUFFIXES, ImageSource, is_url, read_image
+from amsa_lib.utils.download import is_url
+from amsa_lib.utils.image import IMAGE_SUFFIXES, ImageSource, read_image
 from amsa_lib.utils.logging import logger, show_progress
 
 OUTPUT_MARKER = ".annotated"  # in the names of the predict command's outputs, which are never read as input

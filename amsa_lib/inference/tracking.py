@@ -23,8 +23,8 @@ MAX_TRACK_AGE = 5.0  # seconds without a match, after which a track ends
 MAX_DISTANCE = 0.15  # between two histograms of one person, from 0 to 1
 RECENCY_WEIGHT = 0.11  # the further distance that is accepted for a track that was just seen
 OVERLAP_WEIGHT = 0.24  # and further still, if the box is exactly as predicted
-HALF_LIFE = 0.5  # seconds of absence that halve those two weights
-TRAVEL_WEIGHT = 0.01  # the cost of one box size between the predicted and the detected center
+HALF_LIFE = 0.5  # seconds without a match that halve those two weights
+CENTER_DISTANCE_WEIGHT = 0.01  # the cost of one box size between the predicted and the detected center
 HISTORY_LENGTH = 8  # histograms kept for each track, so that one occluded frame does no harm
 MAX_CONFIRMATION_DELAY = 0.6  # seconds between frames, within which a real person is detected again
 CUT_DIFFERENCE = 24  # the median change of a thumbnail's pixels, from 0 to 255, that marks a new shot
@@ -37,7 +37,7 @@ def compute_histogram(image: Image.Image, box: np.ndarray) -> np.ndarray:
     red, green, blue = pixels.reshape(2, -1, 3).transpose(2, 0, 1)
     # Log ratios of the channels do not change with the exposure. Brightness gets coarse bins.
     channels = [(red - green) / 0.1, (blue - green) / 0.1, (green - 4) / 0.5]
-    memberships = [np.exp(-2 * (x.clip(-7, 7)[..., None] - BIN_CENTERS) ** 2) for x in channels]
+    memberships = [np.exp(-2 * (values.clip(-7, 7)[..., None] - BIN_CENTERS) ** 2) for values in channels]
     weights = np.tile(np.exp(-(np.linspace(-2, 2, 16) ** 2)), 16)
     histogram = np.einsum("hpi,hpj,hpk,p->hijk", *memberships, weights, optimize=True).ravel()
     return np.sqrt(histogram / histogram.sum())
@@ -52,20 +52,21 @@ class Track:
 
     def compute_costs(self, boxes: np.ndarray, histograms: np.ndarray, seconds: float) -> np.ndarray:
         """Return the cost (N,) of continuing with each box. A match is acceptable if its cost is negative."""
-        absence = seconds - self.seconds
-        predicted = self.box + np.tile(self.velocity * min(absence, 1), 2)
-        distance = 1 - (histograms @ np.transpose(self.histograms)).max(axis=1)
+        track_age = seconds - self.seconds
+        predicted = self.box + np.tile(self.velocity * min(track_age, 1), 2)
+        color_distance = 1 - (histograms @ np.transpose(self.histograms)).max(axis=1)
         overlap = box_iou(boxes, predicted[None])[:, 0]
-        recency = min(1, 2 * 0.5 ** (absence / HALF_LIFE))
+        recency = min(1, 2 * 0.5 ** (track_age / HALF_LIFE))
         offsets = compute_centers(boxes) - compute_centers(predicted)
-        travel = np.linalg.norm(offsets, axis=1) / np.mean(self.box[2:] - self.box[:2])
+        center_distance = np.linalg.norm(offsets, axis=1) / np.mean(self.box[2:] - self.box[:2])
         tolerance = MAX_DISTANCE + recency * (RECENCY_WEIGHT + OVERLAP_WEIGHT * overlap)
-        return distance + TRAVEL_WEIGHT * travel - tolerance
+        return color_distance + CENTER_DISTANCE_WEIGHT * center_distance - tolerance
 
     def update(self, box: np.ndarray, histogram: np.ndarray, seconds: float) -> None:
         if seconds > self.seconds:
             self.velocity = (compute_centers(box) - compute_centers(self.box)) / (seconds - self.seconds)
-        self.box, self.seconds = box, seconds
+        self.box = box
+        self.seconds = seconds
         self.histograms.append(histogram)
 
 
@@ -78,15 +79,19 @@ class Tracker:
 
     def __init__(self) -> None:
         self.tracks: list[Track] = []
-        self.previous_seconds, self.previous_thumbnail = 0.0, np.zeros((18, 32, 3))
+        self.previous_seconds = 0.0
+        self.previous_thumbnail = np.zeros((18, 32, 3))
 
     def update(self, image: Image.Image, boxes: np.ndarray, seconds: float) -> list[Track]:
         """Process the next frame, and return the track of each of its `boxes` (N, 4)."""
-        self.tracks = [x for x in self.tracks if self.previous_seconds - x.seconds <= MAX_TRACK_AGE]
+        self.tracks = [
+            track for track in self.tracks if self.previous_seconds - track.seconds <= MAX_TRACK_AGE
+        ]
         thumbnail = np.asarray(resize_image(image, (32, 18)), float)
         if np.median(np.abs(thumbnail - self.previous_thumbnail).max(axis=2)) > CUT_DIFFERENCE:
             self.tracks = []
-        self.previous_seconds, self.previous_thumbnail = seconds, thumbnail
+        self.previous_seconds = seconds
+        self.previous_thumbnail = thumbnail
         histograms = np.array([compute_histogram(image, box) for box in boxes])
         tracks = [Track(box, seconds) for box in boxes]
         if self.tracks and tracks:
@@ -102,7 +107,8 @@ class Tracker:
 
 def track_persons(results: Iterable[tuple[Frame, pd.DataFrame]]) -> Iterator[tuple[Frame, pd.DataFrame]]:
     """Number the people in one video's predictions. Drop a faceless detection that lasts for one frame."""
-    tracker, numbers = Tracker(), dict[Track, int]()
+    tracker = Tracker()
+    numbers = dict[Track, int]()
     tracked = (
         (frame, table, tracker.update(frame.image, table[BOX].to_numpy(float), frame.seconds or 0))
         for frame, table in results

@@ -40,7 +40,9 @@ def read_frames(path: Path, fps: float) -> Iterator[tuple[float, Image.Image]]:
     """Yield timestamps in seconds and frames: `fps` per second, or all if the video has fewer."""
     with require_extra("detect", "Reading a video"):
         import av
-    graph, start_time, next_interval = None, 0.0, 0
+    graph = None
+    start_time = 0.0
+    next_interval = 0
     try:
         with av.open(path.absolute()) as container:
             if not container.streams.video:
@@ -51,8 +53,10 @@ def read_frames(path: Path, fps: float) -> Iterator[tuple[float, Image.Image]]:
             for index, frame in enumerate(frames):
                 time = index / float(stream.guessed_rate or 25) if frame.time is None else frame.time
                 if graph is None:
-                    graph, start_time = build_display_filter(frame, stream), time
-                if (interval := math.floor((time - start_time) * fps + 1e-3)) >= next_interval:
+                    graph = build_display_filter(frame, stream)
+                    start_time = time
+                interval = math.floor((time - start_time) * fps + 1e-3)
+                if interval >= next_interval:
                     next_interval = interval + 1
                     graph.vpush(frame)
                     yield time - start_time, graph.vpull().to_image()
@@ -67,7 +71,8 @@ def decode_stream(container: "InputContainer", stream: "VideoStream") -> Iterato
     import av
 
     stream.codec_context.thread_type = "AUTO"
-    end_time, error_count = 0.0, 0
+    end_time = 0.0
+    error_count = 0
     with suppress(av.FFmpegError):  # a demuxer may fail at the truncation
         for packet in container.demux():  # of all streams, as the audio may be the longest
             if packet.size and packet.time_base:
@@ -75,15 +80,18 @@ def decode_stream(container: "InputContainer", stream: "VideoStream") -> Iterato
                 end_time = max(end_time, float(timestamp * packet.time_base))
             if packet.size and packet.stream is stream:
                 try:
-                    yield from (frames := stream.decode(packet))
+                    frames = stream.decode(packet)
+                    yield from frames
                     error_count += sum(frame.is_corrupt for frame in frames)
                 except av.FFmpegError:
                     error_count += 1
     with suppress(av.FFmpegError):
-        yield from (frames := stream.decode(None))  # flushes the decoder
+        frames = stream.decode(None)  # flushes the decoder
+        yield from frames
         error_count += sum(frame.is_corrupt for frame in frames)
 
-    duration, size = (container.duration or 0) / av.time_base, container.size or 0
+    duration = (container.duration or 0) / av.time_base
+    size = container.size or 0
     if 0 < end_time < duration - max(DURATION_TOLERANCE, 2 / float(stream.average_rate or 25)):
         logger.warning(f"{container.name} is truncated: it ends at {end_time:.1f} of {duration:.1f} seconds.")
     elif error_count or (container.format.name == "mpegts" and size % 188 and size % 192):
@@ -99,10 +107,12 @@ def build_display_filter(frame: "VideoFrame", stream: "VideoStream") -> "Graph":
     if frame.color_trc in HDR_TRANSFERS:
         scale += ":out_transfer=bt709:out_primaries=bt709"
     filters = [("scale", scale), ("format", "rgb24")]
-    if matrix := frame.side_data.get("DISPLAYMATRIX"):  # type: ignore[call-overload]
+    matrix = frame.side_data.get("DISPLAYMATRIX")  # type: ignore[call-overload]
+    if matrix:
         a, b, _, c, d, *_ = np.frombuffer(matrix, np.int32).tolist()  # (x, y) -> (ax + cy, bx + dy)
         if abs(b) > abs(a):
-            filters, a, d = [*filters, ("transpose", "cclock_flip")], c, b
+            filters.append(("transpose", "cclock_flip"))
+            a, d = c, b
         filters += [(name, "") for name, sign in [("hflip", a), ("vflip", d)] if sign < 0]
     graph = av.filter.Graph()
     source = graph.add_buffer(frame, time_base=stream.time_base)
@@ -125,7 +135,8 @@ def open_video_writer(path: Path) -> Iterator[Callable[[float, Image.Image], Non
             if not codec.is_open:  # H.264 requires an even width and height
                 codec.width, codec.height = (side + side % 2 for side in image.size)
             frame = av.VideoFrame.from_image(image)
-            frame.pts, frame.time_base = round(1000 * seconds), codec.time_base
+            frame.pts = round(1000 * seconds)
+            frame.time_base = codec.time_base
             container.mux(stream.encode(frame))
 
         try:

@@ -1,69 +1,27 @@
 """AMSA: an encoder for each of face, body and context, and a fusion head."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from amsa_lib.config import Config
-from amsa_lib.constants import CATEGORIES, SPLITS, VAD
-from amsa_lib.errors import AmsaError, check_choice
+from amsa_lib.constants import CATEGORIES, VAD
+from amsa_lib.errors import AmsaError
 from amsa_lib.models.cbam import insert_cbam
 from amsa_lib.models.encoder import Encoder
-from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, HeadFactory, LinearHead, Standardizer
-from amsa_lib.utils.device import get_device, hash_tensors
-
-
-@dataclass
-class ModelMetadata:
-    """A model's categories, training data, training history and decision rule."""
-
-    categories: list[str]
-
-    # Training.
-    trained_on: str = ""
-    sample_counts: dict[str, int] = field(default_factory=dict)  # by split
-    dataset_hash: str = ""
-    image_hashes: dict[str, list[str]] = field(default_factory=dict)  # the image ids of each split
-    constant_labels: list[str] = field(default_factory=list)  # the best constant prediction on validation
-    label_rates: list[float] = field(default_factory=list)  # of the training split
-    has_vad: bool = True  # False if no training row has a rating
-    mean_vad: list[float] = field(default_factory=list)  # of the training split
-    components: dict[str, str] = field(default_factory=dict)  # the name of each custom one, by role
-    history: list[dict[str, float]] = field(default_factory=list)  # one row per epoch
-    best_epoch: int = 0
-
-    # Decision rule, fitted on validation. A score is sigmoid(slope * logit + bias).
-    slope_spread: float = 0.5  # the prior standard deviation of a slope, relative to the common one
-    calibration_slopes: dict[str, float] = field(default_factory=dict)
-    calibration_biases: dict[str, float] = field(default_factory=dict)
-    thresholds: dict[str, float] = field(default_factory=dict)
-    mean_scores: dict[str, float] = field(default_factory=dict)  # the usual ones: of the mean features
-    max_labels: int | None = None  # per person
-    min_evidence: float | None = None  # of a label
-    ranking: Literal["evidence", "difference"] = "evidence"  # of labels: by log-odds or score above the mean
-
-    @property
-    def val_map(self) -> float:
-        """The validation mAP of the best epoch."""
-        return self.history[self.best_epoch - 1]["val_map"]
-
-    def get_excluded_ids(self, split: str) -> set[str]:
-        """Return the images that would leak into an evaluation on `split`: those of the earlier splits."""
-        check_choice("split", split, SPLITS)
-        return {x for earlier in SPLITS[: SPLITS.index(split)] for x in self.image_hashes.get(earlier, [])}
-
-
-class EmotionModel(nn.Module):
-    """The interface that evaluation and prediction use: AMSA's `forward`, a config and a record.
-
-    `train` and `save_model` set the two attributes on any module, so a custom model need not inherit this.
-    """
-
-    config: Config
-    record: ModelMetadata
+from amsa_lib.models.heads import (
+    AdaptiveHead,
+    ConcatHead,
+    Features,
+    HeadArgument,
+    LinearHead,
+    Standardizer,
+)
+from amsa_lib.models.metadata import EmotionModel, ModelMetadata
+from amsa_lib.utils.device import get_device
+from amsa_lib.utils.hashing import hash_tensors
 
 
 class AMSA(EmotionModel):
@@ -81,11 +39,12 @@ class AMSA(EmotionModel):
         self,
         config: Config,
         categories: Sequence[str] = CATEGORIES,
-        head: nn.Module | HeadFactory | None = None,
+        head: HeadArgument = None,
         extra_feature_sizes: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
-        self.config, self.record = config, ModelMetadata(list(categories))
+        self.config = config
+        self.record = ModelMetadata(list(categories))
         encoders = build_encoders(config)
         feature_sizes = {branch: encoder.feature_size for branch, encoder in encoders.items()}
         standardizers = {branch: Standardizer(size) for branch, size in feature_sizes.items()}
@@ -133,11 +92,16 @@ class AMSA(EmotionModel):
 
     def standardize_features(self, features: Features, has_face: Tensor) -> Features:
         """Standardize each encoder's features, in the branches' order. A missing face's become zero."""
-        extras = {name: x.float() for name, x in features.items() if name not in self.standardizers}
-        features = {name: f(features[name].float()) for name, f in self.standardizers.items()} | extras
-        if "face" in features:
-            features["face"] = features["face"] * has_face[:, None]
-        return features
+        standardized = {name: module(features[name].float()) for name, module in self.standardizers.items()}
+        if "face" in standardized:
+            standardized["face"] = standardized["face"] * has_face[:, None]
+        for name in features:
+            standardized.setdefault(name, features[name].float())  # a custom model's further features
+        return standardized
+
+    @property
+    def is_clip(self) -> bool:
+        return all(encoder.is_clip for encoder in self.encoders.values())
 
     @property
     def is_untrained(self) -> bool:
@@ -167,7 +131,7 @@ def build_encoders(config: Config) -> dict[str, Encoder]:
 
 
 def build_head(
-    config: Config, feature_sizes: dict[str, int], output_size: int, head: nn.Module | HeadFactory | None
+    config: Config, feature_sizes: dict[str, int], output_size: int, head: HeadArgument
 ) -> nn.Module:
     if head is not None:
         return head if isinstance(head, nn.Module) else head(feature_sizes, output_size)
@@ -177,11 +141,3 @@ def build_head(
         return ConcatHead(feature_sizes, output_size, config.width, config.dropout)
     fusion_weights = config.weights_with_face, config.weights_without_face
     return AdaptiveHead(feature_sizes, output_size, config.width, config.dropout, *fusion_weights)
-
-
-def check_model(model: nn.Module) -> None:
-    if not isinstance(getattr(model, "record", None), ModelMetadata):
-        raise AmsaError(
-            f"This {type(model).__name__} has no config or record. Pass a model from load or train, or call "
-            "save_model(model, directory, annotations, config) on your own module first."
-        )

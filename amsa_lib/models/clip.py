@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.errors import AmsaError, require_extra
-from amsa_lib.utils.files import FileCache, hash_values
+from amsa_lib.utils.cache import FileCache
+from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, translate_hub_errors
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def load_image_tower(name: str, model_config: dict[str, Any]) -> nn.Module:
     """Load the image encoder. Standard vision transformers need only timm, and others need open_clip."""
     vision = model_config["vision_cfg"]
     with translate_hub_errors(name):
-        if not (path := download_hub_file(name, WEIGHTS_FILE)):
+        path = download_hub_file(name, WEIGHTS_FILE)
+        if not path:
             raise AmsaError(f"{name} has no {WEIGHTS_FILE}, and pickled weights are never loaded.")
         with torch.device("meta"):  # skip the random initialization
             if set(vision) == PLAIN_VIT_KEYS and isinstance(vision["layers"], int):
@@ -94,16 +96,20 @@ def build_prompts(category: str, description: str | None = None) -> list[str]:
         return [f"a photo of a person who is {description}"]
     name = category.lower().replace("/", " or ").replace("_", " ")
     phrases = PROMPTS.get(category.title(), [name])
-    return [f"a photo of a person feeling {name}", *(f"a photo of a person who is {x}" for x in phrases)]
+    return [f"a photo of a person feeling {name}"] + [
+        f"a photo of a person who is {text}" for text in phrases
+    ]
 
 
 def embed_category(backbone: str, category: str, description: str | None = None) -> Tensor:
     """Return the mean embedding (D,) of a category's prompts, cached on disk."""
-    prompts, cache = build_prompts(category, description), FileCache("prompts")
+    prompts = build_prompts(category, description)
+
+    def serialize_embedding() -> bytes:
+        return encode_text(backbone, prompts).mean(dim=0).numpy().tobytes()
+
     key = hash_values(CACHE_VERSION, backbone, prompts)
-    if not (content := cache.get(key)):
-        content = encode_text(backbone, prompts).mean(dim=0).numpy().tobytes()
-        cache.set(key, content)
+    content = FileCache("prompts").get_or_compute(key, serialize_embedding)
     return torch.frombuffer(bytearray(content), dtype=torch.float32)
 
 
@@ -111,6 +117,7 @@ def compute_text_weights(
     backbone: str, categories: Sequence[str], descriptions: Mapping[str, str] | None = None
 ) -> Tensor:
     """Return zero-shot classifier weights (K, D): the category embeddings, centered and normalized."""
-    embeddings = torch.stack([embed_category(backbone, c, (descriptions or {}).get(c)) for c in categories])
+    descriptions = descriptions or {}
+    embeddings = torch.stack([embed_category(backbone, name, descriptions.get(name)) for name in categories])
     center = embeddings.mean(dim=0) if len(categories) > 1 else embed_category(backbone, "neutral")
     return F.normalize(embeddings - center, dim=1)

@@ -28,13 +28,17 @@ class Backbone(NamedTuple):
 
 def load_backbone(name: str, size: int) -> Backbone:
     """Return a new instance of backbone `name` that accepts square inputs of side `size`."""
-    if clip_config := read_clip_config(name):
-        model_config, preprocessing = clip_config["model_cfg"], clip_config.get("preprocess_cfg", {})
-        if size != (valid_size := model_config["vision_cfg"]["image_size"]):
-            raise AmsaError(SIZE_ERROR.format(name, size, valid_size))
-        mean, std = preprocessing.get("mean", OPENAI_CLIP_MEAN), preprocessing.get("std", OPENAI_CLIP_STD)
-        return Backbone(load_image_tower(name, model_config), model_config["embed_dim"], mean, std, True)
-    return copy.deepcopy(load_timm_backbone(name, size))
+    clip_config = read_clip_config(name)
+    if not clip_config:
+        return copy.deepcopy(load_timm_backbone(name, size))
+    model_config = clip_config["model_cfg"]
+    valid_size = model_config["vision_cfg"]["image_size"]
+    if size != valid_size:
+        raise AmsaError(SIZE_ERROR.format(name, size, valid_size))
+    preprocessing = clip_config.get("preprocess_cfg", {})
+    mean = preprocessing.get("mean", OPENAI_CLIP_MEAN)
+    std = preprocessing.get("std", OPENAI_CLIP_STD)
+    return Backbone(load_image_tower(name, model_config), model_config["embed_dim"], mean, std, is_clip=True)
 
 
 @lru_cache(maxsize=6)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from amsa_lib.constants import BRANCHES
 
 type Features = dict[str, Tensor]  # branch -> (N, D)
-type HeadFactory = Callable[[dict[str, int], int], nn.Module]
+type HeadArgument = nn.Module | Callable[[dict[str, int], int], nn.Module] | None
 
 
 class Standardizer(nn.Module):
@@ -28,15 +28,16 @@ class Standardizer(nn.Module):
 
     def fit_unit_variance(self, features: Tensor) -> None:
         """Standardize each column of `features` (N, D) to zero mean and unit variance."""
-        if len(features) > 1 and (std := features.std(dim=0)).any():
+        if len(features) > 1 and features.std(dim=0).any():
+            std = features.std(dim=0)
             self.mean.copy_(features.mean(dim=0))
             self.std.copy_(std.clamp(min=0.1 * std.mean()))  # do not amplify nearly constant features
 
     def fit_unit_norm(self, features: Tensor) -> None:
         """Center `features` (N, D), and scale all columns equally so that the mean squared norm is 1."""
-        if len(features) > 1 and (norm := features.var(dim=0).sum().sqrt()) > 0:
+        if len(features) > 1 and features.std(dim=0).any():
             self.mean.copy_(features.mean(dim=0))
-            self.std.fill_(norm.item())
+            self.std.fill_(features.var(dim=0).sum().sqrt().item())
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.std
@@ -53,11 +54,16 @@ def fuse_features(
         with_face: The weights of face, body and context where `has_face` is True.
         without_face: The weights of body and context elsewhere.
     """
-    face, body, context = features.get("face", 0), features.get("body", 0), features.get("context", 0)
+    face, body, context = (features.get(branch, 0) for branch in BRANCHES)
     three_branches = with_face[0] * face + with_face[1] * body + with_face[2] * context
     two_branches = without_face[0] * body + without_face[1] * context
-    others = sum(x for name, x in features.items() if name not in BRANCHES)  # of a custom model
+    others = sum(features[name] for name in features if name not in BRANCHES)  # of a custom model
     return (torch.where(has_face[:, None], three_branches, two_branches) + others).sigmoid()
+
+
+def select_present(features: Features, has_face: Tensor, branch: str) -> Tensor:
+    """Return one branch's features, without the rows of missing faces."""
+    return features[branch][has_face] if branch == "face" else features[branch]
 
 
 def concatenate_features(features: Features) -> Tensor:
@@ -78,7 +84,8 @@ class AdaptiveHead(nn.Module):
         weights_without_face: Sequence[float] = (0.4, 0.6),
     ) -> None:
         super().__init__()
-        self.weights_with_face, self.weights_without_face = weights_with_face, weights_without_face
+        self.weights_with_face = weights_with_face
+        self.weights_without_face = weights_without_face
         self.dropout = nn.Dropout(dropout)
         self.projections = nn.ModuleDict({name: nn.Linear(n, width) for name, n in feature_sizes.items()})
         self.hidden = nn.Linear(width, width // 2)
@@ -89,9 +96,6 @@ class AdaptiveHead(nn.Module):
         fused = fuse_features(projected, has_face, self.weights_with_face, self.weights_without_face)
         centered = 4 * fused - 2  # zero mean and unit slope at the sigmoid's midpoint
         return self.output(self.hidden(centered).relu())  # (N, output_size)
-
-    def extra_repr(self) -> str:
-        return f"weights_with_face={self.weights_with_face}, weights_without_face={self.weights_without_face}"
 
 
 class ConcatHead(nn.Module):

@@ -74,7 +74,9 @@ class MultiTaskLoss(nn.Module):
 
     def __init__(self, criterion: Criterion, vad_criterion: Criterion, vad_weight: float) -> None:
         super().__init__()
-        self.criterion, self.vad_criterion, self.vad_weight = criterion, vad_criterion, vad_weight
+        self.criterion = criterion
+        self.vad_criterion = vad_criterion
+        self.vad_weight = vad_weight
 
     def forward(self, logits: Tensor, vad: Tensor, batch: dict[str, Tensor]) -> Tensor:
         shapes = [tuple(logits.shape), tuple(vad.shape)]

@@ -14,7 +14,8 @@ def average_precision(
         weights: Optional sample weights (R, N). The result then has an AP for each of the R rows.
     """
     order = np.argsort(-scores)
-    labels, scores = labels[order].astype(bool), scores[order]
+    labels = labels[order].astype(bool)
+    scores = scores[order]
     weights = np.ones(len(labels)) if weights is None else weights[..., order]
     # Tied scores pass a threshold together, so a positive takes the rank of the last score tied with it.
     rank = np.searchsorted(-scores, -scores[labels], side="right") - 1
@@ -29,7 +30,8 @@ def category_ap(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | No
 
 def random_ap(labels: np.ndarray) -> np.ndarray:
     """Each category's expected AP under random scores. For small N it exceeds the label rate."""
-    sample_count, positive_counts = len(labels), labels.sum(axis=0)
+    sample_count = len(labels)
+    positive_counts = labels.sum(axis=0)
     other_positive_rate = (positive_counts - 1) / max(sample_count - 1, 1)
     mean_reciprocal_rank = (1 / np.arange(1, sample_count + 1)).mean()
     expected = other_positive_rate + (1 - other_positive_rate) * mean_reciprocal_rank
@@ -38,13 +40,15 @@ def random_ap(labels: np.ndarray) -> np.ndarray:
 
 def jaccard_index(labels: np.ndarray, predicted_labels: np.ndarray) -> np.ndarray:
     """Eq. 15 for each sample, from bool arrays (..., K). Two empty sets score 1."""
-    intersection, union = (labels & predicted_labels).sum(axis=-1), (labels | predicted_labels).sum(axis=-1)
+    intersection = (labels & predicted_labels).sum(axis=-1)
+    union = (labels | predicted_labels).sum(axis=-1)
     return np.where(union == 0, 1.0, intersection / union.clip(min=1))
 
 
 def macro_f1(labels: np.ndarray, predicted_labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The mean F1 over the categories that have a positive, for each row of sample `weights` (R, N)."""
-    true_positives, positives = weights @ (labels & predicted_labels), weights @ labels
+    true_positives = weights @ (labels & predicted_labels)
+    positives = weights @ labels
     with np.errstate(invalid="ignore"):
         f1 = 2 * true_positives / (positives + weights @ predicted_labels)
     return weighted_mean(np.where(positives > 0, f1, np.nan))
@@ -52,7 +56,8 @@ def macro_f1(labels: np.ndarray, predicted_labels: np.ndarray, weights: np.ndarr
 
 def shuffled_macro_f1(labels: np.ndarray, predicted_labels: np.ndarray) -> np.ndarray:
     """The expected macro F1 when the same predictions are assigned to the samples at random."""
-    label_rates, predicted_rates = labels.mean(axis=0), predicted_labels.mean(axis=0)
+    label_rates = labels.mean(axis=0)
+    predicted_rates = predicted_labels.mean(axis=0)
     f1 = 2 * label_rates * predicted_rates / (label_rates + predicted_rates).clip(min=1e-12)
     return weighted_mean(np.where(label_rates > 0, f1, np.nan))
 

@@ -13,7 +13,8 @@ from amsa_lib.constants import BOX, SPLITS, VAD
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES
 from amsa_lib.practice.scene import HEIGHT, PROPS, WIDTH, Person, draw_scene
-from amsa_lib.utils.files import get_or_build_directory, hash_values
+from amsa_lib.utils.cache import get_or_build_directory
+from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.logging import show_progress
 
 PLANTED = {  # branch -> category -> the visual cue
@@ -45,8 +46,10 @@ def resolve_data_path(path: str | Path | None = None) -> str | Path:
 def write_dataset(directory: Path, image_counts: tuple[int, int, int], seed: int) -> None:
     from scipy.io import savemat
 
-    statistics, rng = load_emotic_statistics(), np.random.default_rng(seed)
-    rates, category_vad = statistics.rates.to_dict(), statistics.mean_vad
+    statistics = load_emotic_statistics()
+    rng = np.random.default_rng(seed)
+    rates = statistics.rates.to_dict()
+    category_vad = statistics.mean_vad
     mean_vad = category_vad.loc["everyone"].to_numpy()
     vad_offsets = {name: row.to_numpy() - mean_vad for name, row in category_vad.iterrows()}
     branch_of = {name: branch for branch, names in PLANTED.items() for name in names}
@@ -78,7 +81,8 @@ def write_dataset(directory: Path, image_counts: tuple[int, int, int], seed: int
 
 def build_person_struct(person: Person, vad: np.ndarray, split: str, rng: np.random.Generator) -> Struct:
     """Return one person's annotation. Age and gender are random, and only fill EMOTIC's fields."""
-    labels, ratings = np.array(person.labels, dtype=object), dict(zip(VAD, vad, strict=True))
+    labels = np.array(person.labels, dtype=object)
+    ratings = dict(zip(VAD, vad, strict=True))
     struct: Struct = {
         "body_bbox": np.array(person.box, np.float32),
         "annotations_categories": {"categories": labels},

@@ -8,7 +8,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from amsa_lib.constants import CATEGORIES
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES, HEAD_BOX, Painter, draw_person
 
-WIDTH, HEIGHT, SUPERSAMPLING = 432, 336, 2
+WIDTH = 432
+HEIGHT = 336
+SUPERSAMPLING = 2
 COLUMN_CENTERS = [72, 216, 360]
 BACKGROUND_COLORS = [  # sky, horizon, far hills, near ground
     ("#7fbbea", "#e3f2fb", "#9cc99a", "#7fb77e"),

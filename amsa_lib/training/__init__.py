@@ -1,1 +1,1 @@
-"""The training engine, and what surrounds it: initialization, checkpoints and resuming."""
+"""Training. Read `engine` for the loop, and then `train`, which prepares everything that the loop needs."""

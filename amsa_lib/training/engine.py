@@ -9,10 +9,13 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.data import DataLoader
 
-from amsa_lib.datasets.dataset import Batch, augment_batch, call_model, map_batches
-from amsa_lib.inference.thresholds import compute_scores
+from amsa_lib.datasets.dataset import Batch
+from amsa_lib.datasets.transforms import augment_batch
+from amsa_lib.inference.labels import compute_scores
+from amsa_lib.inference.loop import call_model, map_batches
 from amsa_lib.ops import metrics
-from amsa_lib.utils.device import get_device, select_training_dtype
+from amsa_lib.training.distributed import get_world_size
+from amsa_lib.utils.device import get_device, move_to_device, select_training_dtype
 from amsa_lib.utils.logging import show_progress
 
 type LossFunction = Callable[[Tensor, Tensor, Batch], Tensor]  # logits, VAD, batch -> scalar
@@ -38,11 +41,12 @@ def train_one_epoch(
         scheduler: A scheduler that steps after each batch, if any.
         augment: Whether to flip and jitter the crops, on the device.
     """
-    device, losses = get_device(model), []
+    device = get_device(model)
     dtype = select_training_dtype(device)
+    losses = []
     model.train()
     for batch in show_progress(loader, "Training", "batch"):
-        batch = {name: tensor.to(device) for name, tensor in batch.items()}
+        batch = move_to_device(batch, device)
         if augment:
             batch = augment_batch(batch)
 
@@ -58,26 +62,29 @@ def train_one_epoch(
 
         losses.append(loss.detach())
     mean_loss = torch.stack(losses).mean()
-    if torch.distributed.is_initialized():
-        torch.distributed.all_reduce(mean_loss.div_(torch.distributed.get_world_size()))
-    return mean_loss.item()
+    if get_world_size() > 1:
+        torch.distributed.all_reduce(mean_loss)  # the sum over the processes
+    return mean_loss.item() / get_world_size()
 
 
 def validate(model: nn.Module, loader: DataLoader[Batch], loss_function: LossFunction) -> dict[str, float]:
     """Return the loss, the mAP in percent, the mAP of random scores and the VAD error over `loader`."""
 
-    def validate_batch(batch: Batch) -> list[Tensor]:
+    def validate_batch(batch: Batch) -> Batch:
         logits, predicted_vad = call_model(model, batch)
-        losses = loss_function(logits, predicted_vad, batch).expand(len(logits))  # weighted by batch size
-        return [losses, logits, predicted_vad.float(), batch["labels"], batch["vad"]]
+        return {
+            "loss": loss_function(logits, predicted_vad, batch).expand(len(logits)),  # one for each sample
+            "logits": logits,
+            "labels": batch["labels"],
+            "vad_errors": (predicted_vad.clamp(1, 10) - batch["vad"]).abs().nanmean(dim=1),
+        }
 
     outputs = map_batches(validate_batch, model, loader, "Validating")
-    losses, logits, predicted_vad, labels, target_vad = outputs
-    ap = metrics.category_ap(labels.numpy(), compute_scores(logits))
-    vad_errors = metrics.mean_absolute_error(target_vad.numpy(), predicted_vad.clamp(1, 10).numpy())
+    labels = outputs["labels"].numpy()
+    ap = metrics.category_ap(labels, compute_scores(outputs["logits"]))
     return {
-        "val_loss": losses.mean().item(),
-        "val_map": 100 * float(metrics.weighted_mean(ap)),
-        "val_random_map": 100 * float(metrics.weighted_mean(metrics.random_ap(labels.numpy()))),
-        "val_vad_mae": float(metrics.weighted_mean(vad_errors)),
+        "val_loss": outputs["loss"].mean().item(),
+        "val_map": 100 * metrics.weighted_mean(ap).item(),
+        "val_random_map": 100 * metrics.weighted_mean(metrics.random_ap(labels)).item(),
+        "val_vad_mae": outputs["vad_errors"].nanmean().item(),
     }

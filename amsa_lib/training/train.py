@@ -1,46 +1,38 @@
 """Train a model from an annotation table."""
 
-import math
-import os
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal
 
 import pandas as pd
-import torch
-import torch.distributed as dist
-from torch import Tensor, nn
+from torch.optim import Optimizer
 
+from amsa_lib.checkpoint.load import find_checkpoint, load
+from amsa_lib.checkpoint.weights import copy_weights, describe_model
 from amsa_lib.config import Config
-from amsa_lib.datasets.dataset import Batch, EmotionDataset, GroupedBatchSampler, build_loader
-from amsa_lib.datasets.features import CachedModel, attach_cached_features
-from amsa_lib.datasets.table import get_categories
+from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.splits import TrainingSplits
 from amsa_lib.errors import AmsaError, check_choice
-from amsa_lib.inference.outputs import run_inference
-from amsa_lib.models.amsa import AMSA, EmotionModel
-from amsa_lib.models.heads import HeadFactory
+from amsa_lib.models.amsa import AMSA
+from amsa_lib.models.builder import ModelArgument, build_model
+from amsa_lib.models.heads import HeadArgument
+from amsa_lib.models.metadata import EmotionModel
 from amsa_lib.ops.losses import Criterion
-from amsa_lib.training import components
-from amsa_lib.training.checkpoint import Run, find_checkpoint, load
-from amsa_lib.training.components import TrainingState, copy_weights
-from amsa_lib.training.engine import LossFunction, train_one_epoch, validate
-from amsa_lib.training.initialization import fit_linear_probe, initialize_weights, read_initial_weights
-from amsa_lib.training.save import compute_metrics, create_record, fit_thresholds
-from amsa_lib.utils.device import get_device, select_device, translate_memory_errors
-from amsa_lib.utils.files import create_lock
+from amsa_lib.training.callbacks import EpochCallback, create_tracker_callback, log_epoch
+from amsa_lib.training.distillation import add_distillation
+from amsa_lib.training.distributed import join_processes
+from amsa_lib.training.engine import LossFunction
+from amsa_lib.training.epochs import train_epochs, train_linear_probe
+from amsa_lib.training.face_boxes import persist_face_boxes
+from amsa_lib.training.initialization import initialize_weights, read_initial_weights
+from amsa_lib.training.objective import compute_prior_logits
+from amsa_lib.training.optimizer import OptimizerArgument, SchedulerArgument
+from amsa_lib.training.record import create_record, fit_thresholds
+from amsa_lib.training.resume import check_run_identity, resolve_run_splits, resume_run
+from amsa_lib.training.run import open_run
+from amsa_lib.training.state import build_training_state
+from amsa_lib.utils.cache import create_lock
+from amsa_lib.utils.device import select_device, translate_memory_errors, use_seed
 from amsa_lib.utils.logging import is_main_process, logger
-
-type EpochCallback = Callable[[pd.DataFrame], object] | None
-
-
-def log_epoch(history: pd.DataFrame) -> None:
-    row = history.iloc[-1]
-    logger.info(
-        f"epoch {row.epoch:2.0f}  loss {row.loss:.3f}  validation mAP {row.val_map:.1f} "
-        f"(random scores {row.val_random_map:.1f})  VAD MAE {row.val_vad_mae:.3f}  {row.seconds:.1f} s"
-    )
 
 
 def train(
@@ -50,10 +42,10 @@ def train(
     on_epoch: EpochCallback = log_epoch,
     *,
     criterion: Criterion | None = None,
-    model: components.ModelArgument = None,
-    head: nn.Module | HeadFactory | None = None,
-    optimizer: components.OptimizerArgument = None,
-    scheduler: components.SchedulerArgument = None,
+    model: ModelArgument = None,
+    head: HeadArgument = None,
+    optimizer: OptimizerArgument = None,
+    scheduler: SchedulerArgument = None,
     scheduler_interval: Literal["epoch", "batch"] | None = None,
     log_with: str | None = None,
 ) -> AMSA:
@@ -75,114 +67,84 @@ def train(
             after each batch.
         log_with: "tensorboard" writes to `out`/logs.
     """
-    custom = components.list_custom_roles(model, head, criterion, optimizer, scheduler, scheduler_interval)
-    with Run(out, log_with) as run, set_up_process(config):
-        people = run.match_data(people, config, is_custom=bool(custom))
-        if out is not None and run.checkpoint and run.checkpoint.is_finished:
-            return load_finished_run(Path(out), on_epoch)
+    arguments = {
+        "model": model,
+        "head": head,
+        "criterion": criterion,
+        "optimizer": optimizer,
+        "scheduler": scheduler,
+        "scheduler_interval": scheduler_interval,
+    }
+    custom_roles = {role for role in arguments if arguments[role] is not None}
+    memory_hint = f"try batch_size={max(config.batch_size // 2, 2)}"
+    with open_run(out) as run, join_processes(), use_seed(config.seed), translate_memory_errors(memory_hint):
+        callbacks = [run.save_history, create_tracker_callback(log_with, run.directory), on_epoch]
 
-        # Model and optimizer.
-        model = components.build_model(config, get_categories(people), model, head).to(select_device())
+        # The table becomes each split's rows and their hash. Nothing below reads it again.
+        splits = resolve_run_splits(run, people, config)
+        check_run_identity(run, config, splits, bool(custom_roles))
+        if run.directory and run.checkpoint and run.checkpoint.is_finished:
+            return load_finished_run(run.directory, on_epoch)
+
+        # The model and the optimizer.
+        module: Any = build_model(config, splits.categories, model, head).to(select_device())
         teacher = load(config.teacher) if config.teacher else None
-        initial = find_checkpoint(config.initial_weights) if config.initial_weights else None
-        initial_weights = read_initial_weights(initial, model) if initial else {}
-        check_compatibility(model, teacher, custom)
-        state = components.build_training_state(model, criterion, optimizer, scheduler, scheduler_interval)
+        initial_run = find_checkpoint(config.initial_weights) if config.initial_weights else None
+        initial_weights = read_initial_weights(initial_run, module) if initial_run else {}
+        check_compatibility(module, teacher, custom_roles)
+        state = build_training_state(module, criterion, optimizer, scheduler, scheduler_interval)
 
-        # Data. One process fills the crop cache, and the others reuse it.
-        sources = [x.record for x in (model, teacher, initial) if x is not None]
-        record, rows = create_record(people, config, sources)
-        record.components, stored_keys = components.describe_components(state, custom)
-        with create_lock(record.dataset_hash), run.persist_face_boxes(rows, config):
-            train_set, val_set = EmotionDataset(rows, "train", config), EmotionDataset(rows, "val", config)
-        record.sample_counts = {"train": len(train_set), "val": len(val_set)}
+        # The record, and the datasets. Validation loses the images that any of these models trained on.
+        sources = [source.record for source in (module, teacher, initial_run) if source is not None]
+        for source in sources:
+            splits = splits.exclude_from_val(source.get_excluded_ids("val"))
+        record = create_record(splits, config, sources)
+        record.components, stored_keys = describe_model(module, "model" in custom_roles)
+        record.components |= state.get_component_names(custom_roles)
+        train_set, val_set = build_datasets(splits, config, run.output_directory)
+        record.sample_counts = {"train": len(train_set), "val": len(val_set)}  # without unreadable images
 
-        # Weights: from the run's last epoch, or else the initial ones.
-        prior_logits = components.compute_prior_logits(train_set.labels, config, criterion is not None)
-        if not run.resume(state, record):
-            initialize_weights(model, initial_weights, train_set, prior_logits)
-            state.best_weights = copy_weights(model, [*stored_keys, *initial_weights])
-            if isinstance(optimizer, torch.optim.Optimizer):  # its initial state must survive an interruption
+        # The weights: from the run's last epoch, or else the initial ones.
+        prior_logits = compute_prior_logits(train_set.labels, config, "criterion" in custom_roles)
+        is_resumed = resume_run(run, state, record)
+        module.record = record
+        if not is_resumed:
+            initialize_weights(module, initial_weights, train_set, prior_logits)
+            state.best_weights = copy_weights(module, [*stored_keys, *initial_weights])
+            if isinstance(optimizer, Optimizer):  # its initial state must survive an interruption
                 run.save_progress(state)
 
-        # Epochs.
-        if config.fusion == "ridge" and isinstance(model, AMSA):
-            epochs = train_linear_probe(model, train_set, val_set, people)
+        # The epochs.
+        loss_function: LossFunction = state.loss_function
+        if teacher:
+            loss_function = add_distillation(
+                loss_function, config.teacher_weight, teacher, train_set, prior_logits
+            )
+        if config.fusion == "ridge" and isinstance(module, AMSA):
+            epochs = train_linear_probe(module, train_set, val_set, splits.all_train_labels)
         else:
-            loss_function = add_distillation(state, teacher, train_set, prior_logits)
             epochs = train_epochs(state, train_set, val_set, loss_function)
-        for row in epochs:
-            state.record_epoch(row)
+        for metrics in epochs:
+            state.record_epoch(metrics)
             run.save_progress(state)
-            run.log_epoch(record.history)
-            if on_epoch and is_main_process():
-                on_epoch(pd.DataFrame(record.history))
+            for callback in callbacks:
+                if callback and is_main_process():
+                    callback(pd.DataFrame(record.history))
 
         # Keep the best epoch, fit its thresholds, and save.
-        model.load_state_dict(state.best_weights, strict=False)
-        fit_thresholds(model, val_set)
-        run.finish(model, state.best_weights)
-        return cast(AMSA, model.eval())
+        module.load_state_dict(state.best_weights, strict=False)
+        fit_thresholds(module, val_set)
+        run.finish(module, state.best_weights)
+        return module.eval()
 
 
-def train_epochs(
-    state: TrainingState, train_set: EmotionDataset, val_set: EmotionDataset, loss_function: LossFunction
-) -> Iterator[dict[str, float]]:
-    """Run the epochs that the model's history lacks, and yield the metrics of each."""
-    model, optimizer, scaler, config = state.model, state.optimizer, state.scaler, state.model.config
-    rank, world_size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    image_ids = pd.factorize(train_set.annotations["path"])[0]
-    sampler = GroupedBatchSampler(image_ids, config.batch_size, config.seed, rank, world_size)
-    loader = build_loader(attach_cached_features(model, train_set), sampler)
-    val_loader = build_loader(attach_cached_features(model, val_set), range(len(val_set)), config.batch_size)
-    module: nn.Module = CachedModel(model)
-    if world_size > 1:  # a batch without faces leaves an encoder unused
-        module = nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)
-
-    for epoch in range(len(model.record.history) + 1, config.epochs + 1):
-        start_time, learning_rate = time.perf_counter(), float(optimizer.param_groups[0]["lr"])
-        sampler.set_epoch(epoch)
-        torch.manual_seed(sampler.epoch_seed)
-        scheduler = state.scheduler if state.is_scheduled_per_batch else None
-        loss = train_one_epoch(module, loader, loss_function, optimizer, scaler, scheduler, config.augment)
-        if not math.isfinite(loss):
-            raise AmsaError(f"The loss is {loss} in epoch {epoch}. Lower the learning rates.")
-        model.zero_grad()
-        metrics = validate(CachedModel(model), val_loader, state.loss_function)
-        state.step_scheduler(metrics)
-        seconds = time.perf_counter() - start_time
-        yield {"epoch": epoch, "loss": loss, **metrics, "seconds": seconds, "learning_rate": learning_rate}
-
-
-def train_linear_probe(
-    model: AMSA, train_set: EmotionDataset, val_set: EmotionDataset, annotations: pd.DataFrame
-) -> Iterator[dict[str, float]]:
-    """Fit the head in closed form, and yield that as the only epoch."""
-    if not model.record.history:
-        start_time = time.perf_counter()
-        train_labels = annotations.loc[annotations["split"] == "train", model.categories]
-        fit_linear_probe(model, train_set, val_set, train_labels)
-        loss, metrics = compute_metrics(model, train_set)["val_loss"], compute_metrics(model, val_set)
-        yield {"epoch": 1, "loss": loss, **metrics, "seconds": time.perf_counter() - start_time}
-
-
-def add_distillation(
-    state: TrainingState, teacher: AMSA | None, dataset: EmotionDataset, prior_logits: Tensor
-) -> LossFunction:
-    """Return the loss plus the distance to a teacher's outputs, whose mean moves to `prior_logits`."""
-    if teacher is None:
-        return state.loss_function
-    logits, vad, _ = run_inference(teacher, EmotionDataset(dataset.annotations, "train", teacher.config))
-    logits = logits[:, [teacher.categories.index(name) for name in dataset.categories]]
-    targets = torch.cat([logits - logits.mean(dim=0) + prior_logits, vad], dim=1).to(get_device(teacher))
-    size = None if teacher.record.has_vad else logits.shape[1]  # of the outputs that the teacher learnt
-
-    def compute_loss(logits: Tensor, vad: Tensor, batch: Batch) -> Tensor:
-        errors = torch.cat([logits, vad], dim=1) - targets[batch["index"]]
-        distance = errors[:, :size].square().sum(dim=1).mean()
-        return state.loss_function(logits, vad, batch) + state.model.config.teacher_weight * distance
-
-    return compute_loss
+def build_datasets(
+    splits: TrainingSplits, config: Config, directory: Path | None
+) -> tuple[EmotionDataset, EmotionDataset]:
+    """Return the train and val datasets. One process fills the crop cache, and the others reuse it."""
+    rows = pd.concat([splits.train, splits.val])
+    with create_lock(splits.dataset_hash), persist_face_boxes(directory if config.face else None, rows):
+        return EmotionDataset(splits.train, None, config), EmotionDataset(splits.val, None, config)
 
 
 def load_finished_run(directory: Path, on_epoch: EpochCallback) -> AMSA:
@@ -193,29 +155,16 @@ def load_finished_run(directory: Path, on_epoch: EpochCallback) -> AMSA:
     return model
 
 
-@contextmanager
-def set_up_process(config: Config) -> Iterator[None]:
-    """Seed the RNG until the exit. Under a launcher, also join the other processes, and wait for them."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        dist.init_process_group()
-    wait_for_others = dist.barrier if dist.is_initialized() else lambda: None
-    remedy = f"try batch_size={max(config.batch_size // 2, 2)}"
-    wait_for_others()  # every process has read the run directory before the first one writes
-    with torch.random.fork_rng(range(torch.cuda.device_count())), translate_memory_errors(remedy):
-        torch.manual_seed(config.seed)
-        yield
-    wait_for_others()
-
-
-def check_compatibility(model: EmotionModel, teacher: EmotionModel | None, custom: list[str]) -> None:
-    if model.config.fusion == "ridge" and set(custom) - {"model"}:
+def check_compatibility(model: EmotionModel, teacher: EmotionModel | None, custom_roles: set[str]) -> None:
+    config = model.config
+    categories = model.record.categories
+    if config.fusion == "ridge" and custom_roles - {"model"}:
         raise AmsaError("fusion='ridge' has no training loop. For custom components, set fusion='concat'.")
-    if teacher and not set(model.record.categories) <= set(teacher.record.categories):
-        raise AmsaError(f"teacher={model.config.teacher!r} lacks some of the data's categories.")
-    is_clip = isinstance(model, AMSA) and all(encoder.is_clip for encoder in model.encoders.values())
-    if model.config.has_text_prior and not is_clip:
+    if teacher and not set(categories) <= set(teacher.record.categories):
+        raise AmsaError(
+            f"teacher={config.teacher!r} lacks some of the data's categories. Choose one that has them all."
+        )
+    if config.has_text_prior and not (isinstance(model, AMSA) and model.is_clip):
         raise AmsaError("word_prior requires a CLIP backbone in every branch. Set word_prior=0.")
-    for category in model.config.descriptions:
-        check_choice("described category", category, model.record.categories)
+    for category in config.descriptions:
+        check_choice("described category", category, categories)

@@ -1,17 +1,16 @@
 """Read any supported image source as an RGB image."""
 
 import io
-import string
-import urllib.parse
-import urllib.request
+from collections.abc import Iterable
 from pathlib import Path
-from time import monotonic
+from typing import Any
 
 import numpy as np
 import pillow_heif
 from PIL import Image
 
 from amsa_lib.errors import AmsaError
+from amsa_lib.utils.download import download_file, is_url
 
 pillow_heif.register_heif_opener()
 
@@ -29,8 +28,6 @@ TRANSPOSITIONS = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-MAX_DOWNLOAD_BYTES = 100_000_000
-MAX_DOWNLOAD_SECONDS = 60
 
 
 def read_image(source: ImageSource, upright: bool = True) -> Image.Image:
@@ -64,28 +61,10 @@ def read_image(source: ImageSource, upright: bool = True) -> Image.Image:
         raise AmsaError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def is_url(source: object) -> bool:
-    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
-
-
 def open_source(source: str | Path | bytes) -> Path | io.BytesIO:
     if isinstance(source, bytes):
         return io.BytesIO(source)
     return download_file(str(source)) if is_url(source) else Path(source).expanduser()
-
-
-def download_file(url: str) -> io.BytesIO:
-    deadline, content = monotonic() + MAX_DOWNLOAD_SECONDS, io.BytesIO()
-    url = urllib.parse.quote(url, safe=string.punctuation)
-    request = urllib.request.Request(url, headers={"User-Agent": "amsa-lib"})
-    with urllib.request.urlopen(request, timeout=MAX_DOWNLOAD_SECONDS / 4) as response:
-        while chunk := response.read1(1 << 20):
-            content.write(chunk)
-            if content.tell() + (response.length or 0) > MAX_DOWNLOAD_BYTES:
-                raise OSError(f"a download may hold at most {MAX_DOWNLOAD_BYTES / 1e6:g} MB")
-            if monotonic() > deadline:
-                raise OSError(f"a download may take at most {MAX_DOWNLOAD_SECONDS} seconds")
-    return content
 
 
 def convert_array(array: np.ndarray) -> Image.Image:
@@ -116,14 +95,21 @@ def convert_to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def resize_image(image: Image.Image, size: tuple[int, int], box: np.ndarray | None = None) -> Image.Image:
+def resize_image(
+    image: Image.Image, size: tuple[int, int], box: Iterable[float] | None = None
+) -> Image.Image:
     """Resize the image, or its region `box`, to `size` (width, height), ignoring the aspect ratio."""
-    region = None if box is None else tuple(box.tolist())
+    region: Any = None if box is None else tuple(box)
     return image.resize(size, Image.Resampling.BILINEAR, region, reducing_gap=3)
+
+
+def resize_to_fit(image: Image.Image, width: int, height: int) -> tuple[Image.Image, float]:
+    """Return the largest copy that fits in `width` x `height`, and its scale factor."""
+    scale = min(width / image.width, height / image.height)
+    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
+    return resize_image(image, size), scale
 
 
 def limit_size(image: Image.Image, max_side: int) -> Image.Image:
     """Downscale the image, if necessary, so that no side exceeds `max_side` pixels."""
-    scale = max_side / max(image.size)
-    size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
-    return resize_image(image, size) if scale < 1 else image
+    return resize_to_fit(image, max_side, max_side)[0] if max(image.size) > max_side else image

@@ -8,7 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from amsa_lib.utils.files import FileCache, hash_values
+from amsa_lib.utils.cache import FileCache
+from amsa_lib.utils.hashing import hash_values
 
 MAX_LISTED_ITEMS = 10
 
@@ -27,8 +28,13 @@ logger.setLevel(logger.level or logging.INFO)
 logger.propagate = False
 
 
+def get_rank() -> int:
+    """Return this process's index in a distributed run, and otherwise 0."""
+    return int(os.environ.get("RANK", 0))
+
+
 def is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return get_rank() == 0
 
 
 def is_notebook() -> bool:
@@ -54,7 +60,8 @@ def format_list(items: Iterable[str], separator: str = ", ") -> str:
     """Join the distinct `items`. A long list is cut, and the text names a file that has all of it."""
     items = list(dict.fromkeys(items))
     if len(items) > MAX_LISTED_ITEMS:
-        cache, key = FileCache("lists"), f"{hash_values(items)}.txt"
+        cache = FileCache("lists")
+        key = f"{hash_values(items)}.txt"
         cache.set(key, "\n".join(items).encode(errors="backslashreplace"))
         items[MAX_LISTED_ITEMS:] = [f"... all {len(items):,} are in {cache.directory / key}"]
     return separator.join(items)

@@ -1,21 +1,19 @@
 """Draw a prediction table on its image, with captions that cover neither a face nor each other."""
 
 import math
-import textwrap
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.datasets.table import get_categories
-from amsa_lib.errors import AmsaError
-from amsa_lib.ops.boxes import box_area, box_intersection, validate_boxes
-from amsa_lib.utils.image import read_image
+from amsa_lib.ops.boxes import box_area, box_intersection
 from amsa_lib.visualization import drawing
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
 
-MIN_SIDE, MAX_SIDE = 480, 1600  # the longer side is scaled into this range
+# the longer side is scaled into this range
+MIN_SIDE = 480
+MAX_SIDE = 1600
 LABEL_COUNT = 3
 MAX_CAPTIONED_PEOPLE = 8  # a larger group gets numbers, and a legend
 MIN_CAPTIONED_AREA = 0.02  # of a video frame, in which the number of people changes
@@ -34,9 +32,12 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
     resized, scale = drawing.resize_to_fit(image, side, side)
     boxes, faces = (scale * table[columns].to_numpy(float) for columns in (BOX, FACE_BOX))
     canvas = drawing.draw_boxes(resized, boxes, BODY_COLOR, width=max(2, side // 400))
-    font_size, heads, legend = max(13, side // 60), estimate_heads(boxes, faces), []
+    font_size = max(13, side // 60)
+    heads = estimate_heads(boxes, faces)
+    legend = []
 
-    occupied, areas = heads, box_area(boxes)
+    occupied = heads
+    areas = box_area(boxes)
     for (number, labels), head, area in zip(table[["person", "labels"]].values, heads, areas, strict=True):
         labels = list(map(drawing.transliterate_text, labels))
         is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
@@ -56,33 +57,10 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
     return canvas
 
 
-def draw_sample_crops(annotations: pd.DataFrame, count: int = 18) -> Image.Image:
-    """Draw the body crops of `count` random people below their labels. A wrong box format shows at once.
-
-    Args:
-        annotations: A table from `read_annotations`.
-        count: The largest number of people.
-    """
-    rows, categories = annotations[annotations["has_image"]], get_categories(annotations)
-    crops, captions = [], []
-    for _, row in rows.sample(min(count, len(rows)), random_state=0).iterrows():
-        labels = ", ".join(name for name in categories if row[name]) or "no label"
-        try:
-            image = read_image(row["path"], row["upright"])
-            crop = image.crop(validate_boxes(row[BOX], image.size)[0].tolist())
-        except AmsaError:
-            crop, labels = Image.new("RGB", (1, 1), "lightgray"), "invalid box or image"
-        crops.append(ImageOps.pad(crop, (160, 160), color="white"))
-        captions.append(textwrap.fill(f"{row['split']}: {labels}", 20, max_lines=2, placeholder=" …"))
-    if not crops:
-        raise AmsaError("No row of the table has an image.")
-    sheet = drawing.make_grid(crops, captions, column_count=6)
-    return drawing.add_title(sheet, "Sample crops: is each one person, with their labels?")
-
-
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Return `faces`, with the top center of the body box where there is no face."""
-    center, half_side = (boxes[:, 0] + boxes[:, 2]) / 2, (boxes[:, 2:] - boxes[:, :2]).min(axis=1) / 4
+    center = (boxes[:, 0] + boxes[:, 2]) / 2
+    half_side = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) / 4
     estimates = np.c_[center - half_side, boxes[:, 1], center + half_side, boxes[:, 1] + 2 * half_side]
     return np.where(np.isnan(faces), estimates, faces)
 
@@ -108,7 +86,8 @@ def place_caption(
 
 
 def append_legend(image: Image.Image, lines: list[str], font_size: int) -> Image.Image:
-    font, line_height = drawing.load_font(font_size), font_size + 6
+    font = drawing.load_font(font_size)
+    line_height = font_size + 6
     column_width = round(max(map(font.getlength, lines))) + 20
     row_count = math.ceil(len(lines) / max(image.width // column_width, 1))
     size = max(image.width, column_width), image.height + row_count * line_height + 12

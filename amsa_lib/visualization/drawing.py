@@ -11,7 +11,6 @@ from matplotlib.font_manager import findfont, get_font
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from amsa_lib.utils.image import resize_image
 from amsa_lib.visualization.style import BODY_COLOR, COLORMAP, TEXT_COLOR
 
 OVERLAY_ALPHA = 0.55
@@ -25,14 +24,8 @@ def load_font(size: int = 14) -> ImageFont.FreeTypeFont:
 def transliterate_text(text: str) -> str:
     """Transliterate `text` to ASCII if the font lacks any of its characters, as for Chinese or Hindi."""
     font = get_font(findfont("DejaVu Sans"))
-    return text if all(x.isspace() or font.get_char_index(ord(x)) for x in text) else anyascii(text)
-
-
-def resize_to_fit(image: Image.Image, width: int, height: int) -> tuple[Image.Image, float]:
-    """Return the largest copy that fits in `width` x `height`, and its scale factor."""
-    scale = min(width / image.width, height / image.height)
-    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    return resize_image(image, size), scale
+    is_supported = all(character.isspace() or font.get_char_index(ord(character)) for character in text)
+    return text if is_supported else anyascii(text)
 
 
 def draw_label(
@@ -41,7 +34,8 @@ def draw_label(
     """Draw white `text` on a rectangle of `color`, in place. The position is clamped to the image."""
     draw = ImageDraw.Draw(image)
     *_, width, height = draw.textbbox((0, 0), text, load_font(font_size))
-    x, y = max(min(x, image.width - width - 8), 0), max(min(y, image.height - height - 6), 0)
+    x = max(min(x, image.width - width - 8), 0)
+    y = max(min(y, image.height - height - 6), 0)
     draw.rectangle((x, y, x + width + 8, y + height + 6), color)
     draw.text((x + 4, y + 2), text, "white", load_font(font_size))
 
@@ -50,7 +44,8 @@ def draw_boxes(
     image: Image.Image, boxes: ArrayLike, color: str = BODY_COLOR, labels: Sequence[str] = (), width: int = 3
 ) -> Image.Image:
     """Return a copy of `image` with `boxes` (N, 4). The first boxes get `labels` above them."""
-    image, corners = image.copy(), np.asarray(boxes, float).reshape(-1, 4).tolist()
+    image = image.copy()
+    corners = np.asarray(boxes, float).reshape(-1, 4).tolist()
     draw = ImageDraw.Draw(image)
     for box in corners:
         draw.rectangle(box, outline=color, width=width)
@@ -74,7 +69,8 @@ def make_grid(
     images: Sequence[Image.Image], captions: Sequence[str] = (), column_count: int | None = None
 ) -> Image.Image:
     """Arrange `images` on white, each below its caption. By default they form one row."""
-    column_count, padding = column_count or len(images), 10
+    column_count = column_count or len(images)
+    padding = 10
     caption_height = 19 * max((caption.count("\n") + 1 for caption in captions), default=0)
     cell_width = max(image.width for image in images) + padding
     cell_height = max(image.height for image in images) + caption_height + padding
@@ -83,7 +79,8 @@ def make_grid(
     draw = ImageDraw.Draw(grid)
     for index, image in enumerate(images):
         row, column = divmod(index, column_count)
-        x, y = padding + column * cell_width, padding + row * cell_height
+        x = padding + column * cell_width
+        y = padding + row * cell_height
         grid.paste(image, (x, y + caption_height))
         if index < len(captions):
             draw.text((x, y - 2), transliterate_text(captions[index]), TEXT_COLOR, load_font())

@@ -44,7 +44,7 @@ def check_person_selection(root):
 
 
 def read_evidence(panel):
-    return float(panel.locator(".summary :is(.for, .against)").text_content().replace("−", "-"))
+    return float(panel.locator(".summary :is(.positive, .negative)").text_content().replace("−", "-"))
 
 
 def check_offline_actions(root, keyboard):

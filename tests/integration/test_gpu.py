@@ -8,8 +8,8 @@ import torch
 from conftest import interrupt_training
 
 import amsa_lib as amsa
-from amsa_lib.datasets.dataset import call_model
-from amsa_lib.training.components import build_loss_function
+from amsa_lib.inference.loop import call_model
+from amsa_lib.training.objective import build_loss_function
 
 
 def compute_gradients(model, batch):

@@ -30,7 +30,9 @@ def read_coco(file: Path, categories: Sequence[str] | None) -> AnnotationTable:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise AmsaError(f"Cannot read {file} as COCO JSON: {reason}.") from error
 
-    keys, rows, counts = set(map(get_name_key, categories or [])), [], Counter[str]()
+    keys = set(map(get_name_key, categories or []))
+    rows = []
+    counts = Counter[str]()
     for name, row in zip(classes, boxes, strict=True):
         is_label = name.lower() not in PERSON_CLASSES
         if not all(map(str.strip, [name, *row])) or (is_label and get_column_key(name) in RESERVED_NAMES):

@@ -38,7 +38,9 @@ class AnnotationTable:
     """`cells` holds strings by row number and column key. `header` gives each key's name in the file."""
 
     def __init__(self, file: Path, rows: Rows, sheet: str = "", decimal_mark: str = ".") -> None:
-        self.file, self.sheet, self.decimal_mark = file, sheet, decimal_mark
+        self.file = file
+        self.sheet = sheet
+        self.decimal_mark = decimal_mark
         self.name = f"{file}, sheet {sheet!r}" if sheet else str(file)
         names = rows.get(header_number := find_header(rows), [])
         rows = {number: row for number, row in rows.items() if number > header_number and any(row)}
@@ -128,7 +130,8 @@ def read_csv(file: Path) -> AnnotationTable:
     lines = text.splitlines()[:20]
     splits = {x: dict(enumerate((line.replace('"', "").split(x) for line in lines), 1)) for x in ",;\t|"}
     delimiter = next((x for x, rows in splits.items() if find_header(rows)), ",")
-    stream, rows = io.StringIO(text, newline=""), dict[int, list[str]]()
+    stream = io.StringIO(text, newline="")
+    rows = dict[int, list[str]]()
     try:
         for row in csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True):
             if any("\n" in x and x.count(delimiter) >= len(rows.get(find_header(rows), x)) - 1 for x in row):

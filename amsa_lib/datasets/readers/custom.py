@@ -38,7 +38,8 @@ def read_custom_tables(
     spellings = {get_name_key(x): x for x in [*labels.columns[::-1], *CATEGORIES, *(categories or [])]}
     labels = labels.T.groupby(lambda name: spellings[get_name_key(name)], sort=False).any().T
 
-    names, unused = list(categories or labels), [name for name in header.values() if name not in columns]
+    names = list(categories or labels)
+    unused = [name for name in header.values() if name not in columns]
     others = [name for name in labels if name not in names and labels[name].any()]
     if reserved := [name for name in names if get_name_key(name) in set(map(get_name_key, RESERVED_NAMES))]:
         raise AmsaError(f"A category cannot be called {reserved[0]!r}, which is a reserved column name.")
@@ -72,7 +73,8 @@ def read_rows(table: AnnotationTable, has_box: bool) -> pd.DataFrame:
     """By default, a box refers to the image after its EXIF rotation."""
     box = [table.get_column(name) for name in BOX if has_box]
     rows = build_rows(table, box, [table.get_column(name, required=False) for name in VAD])
-    upright, splits = table.get_column("upright", required=False), table.get_column("split", required=False)
+    upright = table.get_column("upright", required=False)
+    splits = table.get_column("split", required=False)
     if "split" in table.cells:
         table.reject_cells(splits, ~splits.str.lower().isin(SPLIT_NAMES), "is not train, val or test")
     return rows.assign(
@@ -110,7 +112,8 @@ def check_boxes(table: pd.DataFrame) -> pd.DataFrame:
     """Compare a user's boxes with the images. A row without a box gets its whole image."""
     headers = {path: read_header(path) for path in table["path"].dropna().unique()}
     width, height, is_turned = np.array([headers.get(path, [np.nan] * 3) for path in table["path"]], float).T
-    sizes, stated = np.stack([width, height], axis=1), table[SIZE_COLUMNS].to_numpy(float)
+    sizes = np.stack([width, height], axis=1)
+    stated = table[SIZE_COLUMNS].to_numpy(float)
     is_other = (np.abs(stated - sizes) > 1).any(axis=1)
     is_stored = is_other & (is_turned == 1) & (stated == sizes[:, ::-1]).all(axis=1)  # the tool ignored EXIF
     if (is_other := is_other & ~is_stored).any():
@@ -119,7 +122,8 @@ def check_boxes(table: pd.DataFrame) -> pd.DataFrame:
             f"{table['filename'][row]} is {width[row]:g}x{height[row]:g}, but was labeled at "
             f"{stated[row, 0]:g}x{stated[row, 1]:g}. Use the images that were labeled."
         )
-    boxes, sides = table[BOX].to_numpy(float)[width > 0], np.maximum(width, height)[width > 0]
+    boxes = table[BOX].to_numpy(float)[width > 0]
+    sides = np.maximum(width, height)[width > 0]
     extents = boxes[:, 2:].max(axis=1, initial=0)
     causes = {  # a few bad boxes are only excluded, later
         "x, y, width, height": (boxes[:, 2:] <= boxes[:, :2]).any(axis=1).sum() > 0.15 * len(boxes),

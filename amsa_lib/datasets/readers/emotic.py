@@ -15,7 +15,8 @@ from amsa_lib.datasets.readers.files import FileIndex
 from amsa_lib.datasets.table import list_label_columns
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.files import get_or_build_directory, hash_file, hash_values, stat_file
+from amsa_lib.utils.cache import get_or_build_directory
+from amsa_lib.utils.hashing import hash_file, hash_values, stat_file
 from amsa_lib.utils.image import read_image, resize_image
 from amsa_lib.utils.logging import logger, show_progress
 
@@ -53,9 +54,11 @@ def parse_mat_file(file: Path) -> pd.DataFrame:
 def parse_image(split: str, image: dict[str, Any]) -> Iterator[list[Any]]:
     for person in ensure_list(image["person"]):
         if split == "train":  # one annotator; the other splits combine several
-            names, vad = person["annotations_categories"]["categories"], person["annotations_continuous"]
+            names = person["annotations_categories"]["categories"]
+            vad = person["annotations_continuous"]
         else:
-            names, vad = person["combined_categories"], person["combined_continuous"]
+            names = person["combined_categories"]
+            vad = person["combined_continuous"]
         labels = set(ensure_list(names))
         for label in labels:
             check_choice("category", label, CATEGORIES)
@@ -78,7 +81,8 @@ def read_mat2py(table: AnnotationTable) -> pd.DataFrame:
     names = table.get_column("Categorical_Labels").str.findall(r"['\"]([^'\"]*)['\"]").explode().dropna()
     table.reject_cells(names, ~names.str.title().isin(CATEGORIES), "is not one of EMOTIC's 26 categories")
     labels = {name: table.cells.index.isin(names.index[names.str.title() == name]) for name in CATEGORIES}
-    box, vad = split_list_column(table, "BBox", 4), split_list_column(table, "Continuous_Labels", 3)
+    box = split_list_column(table, "BBox", 4)
+    vad = split_list_column(table, "Continuous_Labels", 3)
     rows = build_rows(table, box, vad).join(pd.DataFrame(labels, table.cells.index))
 
     height, width = map(table.parse_numbers, split_list_column(table, "Image Size", 2))  # in emodb_small

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from amsa_lib.errors import AmsaError
-from amsa_lib.utils.files import get_or_build_directory, hash_values, is_cache_key
+from amsa_lib.utils.cache import get_or_build_directory, is_cache_key
+from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.logging import logger, show_progress
 
 MAX_FILE_COUNT = 500_000
@@ -24,7 +25,8 @@ class FileIndex:
     def __init__(self, root: Path) -> None:
         self.paths: dict[str, list[str]] = defaultdict(list)
         self.archives: dict[Path, set[str]] = {}
-        self.root, self.pending_directories = root, [root]
+        self.root = root
+        self.pending_directories = [root]
 
     def add_directory(self, root: Path) -> None:
         for count, path in enumerate(walk_files(root)):
@@ -63,7 +65,8 @@ class FileIndex:
         for path in (directory / filename, directory / path_hint):
             if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a very long name)
                 return os.path.normpath(path)
-        stated, matches = [part for part in normalize_name(filename).split("/") if part != "."], {}
+        stated = [part for part in normalize_name(filename).split("/") if part != "."]
+        matches = {}
         for candidate in self.find(filename):
             parts = list(Path(normalize_name(os.path.relpath(candidate, self.root))).parts)
             parts = parts[parts[0] == "images" and stated[-len(parts) :] != parts :]  # as exporters name it

@@ -1,6 +1,8 @@
 """Runs of formats 1 and 2 are converted as they are read. Their files are never modified."""
 
 import re
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,19 @@ from torch import Tensor
 
 from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
 from amsa_lib.datasets.duplicates import FILE_HASH, identify_images
-from amsa_lib.models.amsa import ModelMetadata
+from amsa_lib.datasets.loader import count_batches
 from amsa_lib.models.cbam import find_residual_blocks
-from amsa_lib.utils.files import hash_values
+from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.logging import logger
 
-RENAMED_CONFIG_FIELDS = {"calibrate": "initialize_head", "drop_rate_every": "lr_step_size"}
-RENAMED_RECORD_FIELDS = {
-    "people": "sample_counts",
-    "data_fingerprint": "dataset_hash",
-    "typical_scores": "mean_scores",
-    "commonest_labels": "constant_labels",
-}
-RENAMED_WEIGHTS = {
+RENAMED_KEYS = {  # of format 1's config, record and weights
+    "^calibrate$": "initialize_head",
+    "^drop_rate_every$": "lr_step_size",
+    "^people$": "sample_counts",
+    "^data_fingerprint$": "dataset_hash",
+    "^typical_scores$": "mean_scores",
+    "^commonest_labels$": "constant_labels",
     r"\bstandardise\.": "standardizers.",
     r"\bhead\.project\.": "head.projections.",
     r"\.se\.channel\.squeeze\.": ".se.channel_attention.mlp.0.",
@@ -34,26 +36,46 @@ RENAMED_WEIGHTS = {
 
 def migrate_run(metadata: dict[str, Any], tensors: dict[str, Tensor], version: int) -> None:
     """Convert a run's `metadata` and `tensors` from format `version` to the current one, in place."""
-    if version == 1:
-        config = metadata["config"]
-        for values, new_names in [(config, RENAMED_CONFIG_FIELDS), (metadata, RENAMED_RECORD_FIELDS)]:
-            values |= {new_names[name]: values.pop(name) for name in new_names.keys() & values.keys()}
-        config["dropout"] = min(config["dropout"], 0.999999)  # format 1 allowed 1
-        if config["cbam"]:  # format 1 always replaced a block's pretrained attention
-            with torch.device("meta"):
-                blocks = find_residual_blocks(timm.create_model(config["context_backbone"]))
-            config["cbam_replaces_se"] = any(block.se is not None for block in blocks)
-        metadata |= {"categories": list(CATEGORIES), "ranking": "difference", "components": {}}
-        for pattern, replacement in RENAMED_WEIGHTS.items():
-            tensors |= {re.sub(pattern, replacement, name): tensors.pop(name) for name in list(tensors)}
-    if version <= 2:  # these described each component after its name, and hashed the image files
-        descriptions = metadata["components"].items()
-        metadata["components"] = {role: re.split("[ (]", text)[0] for role, text in descriptions}
+    if version <= 1:
+        migrate_format_1(metadata, tensors)
+    if version <= 2:
+        migrate_format_2(metadata)
         metadata["dataset_hash"] = f"format{version}:{metadata['dataset_hash']}"
-        slope, metadata["slope_spread"] = metadata.pop("calibration_slope", 1.0), 0.0  # one common slope
-        metadata["calibration_slopes"] = dict.fromkeys(metadata["categories"], slope)
-        for name in ("reference_outputs", "start_hash"):
-            metadata.pop(name, None)
+
+
+def migrate_format_1(metadata: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    config = metadata["config"]
+    for values in (config, metadata, tensors):
+        for pattern, replacement in RENAMED_KEYS.items():
+            values |= {re.sub(pattern, replacement, key): values.pop(key) for key in list(values)}
+    config["dropout"] = min(config["dropout"], 0.999999)  # format 1 allowed 1
+    if config["cbam"]:  # format 1 always replaced a block's pretrained attention
+        with torch.device("meta"):
+            blocks = find_residual_blocks(timm.create_model(config["context_backbone"]))
+        config["cbam_replaces_se"] = any(block.se is not None for block in blocks)
+    metadata.update(categories=list(CATEGORIES), ranking="difference", components={})
+
+
+def migrate_format_2(metadata: dict[str, Any]) -> None:
+    """Format 2 described each component after its name, and had one calibration slope for all categories."""
+    for role, description in metadata["components"].items():
+        metadata["components"][role] = re.split("[ (]", description)[0]
+    slope = metadata.pop("calibration_slope", 1.0)
+    metadata["calibration_slopes"] = dict.fromkeys(metadata["categories"], slope)
+    metadata["slope_spread"] = 0.0
+    for name in ("reference_outputs", "start_hash"):
+        metadata.pop(name, None)
+
+
+def replay_scheduler(
+    step_scheduler: Callable[[dict[str, float]], None], interval: str, record: ModelMetadata, batch_size: int
+) -> None:
+    """Repeat the scheduler's steps for each finished epoch. Formats 1 and 2 did not store its state."""
+    step_count = count_batches(record.sample_counts["train"], batch_size) if interval == "batch" else 1
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns of a step before the optimizer's
+        for metrics in record.history:
+            for _ in range(step_count):
+                step_scheduler(metrics)
 
 
 def restore_table(annotations: pd.DataFrame, record: ModelMetadata) -> pd.DataFrame | None:

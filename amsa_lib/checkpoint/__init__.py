@@ -1,0 +1,1 @@
+"""Stored models: the file format, `load`, and the migrations from earlier formats."""

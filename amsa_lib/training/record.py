@@ -1,0 +1,65 @@
+"""Complete a model's record: the description of its data, its metrics, and its decision rule."""
+
+from collections.abc import Sequence
+
+import torch
+
+from amsa_lib.config import Config
+from amsa_lib.constants import CATEGORIES, VAD
+from amsa_lib.datasets.dataset import EmotionDataset
+from amsa_lib.datasets.duplicates import PIXEL_HASH, identify_images
+from amsa_lib.datasets.loader import build_loader
+from amsa_lib.datasets.splits import TrainingSplits
+from amsa_lib.datasets.table import compute_mean_vad, find_constant_labels, get_dataset_name
+from amsa_lib.errors import AmsaError
+from amsa_lib.inference.calibration import fit_decision_rule
+from amsa_lib.inference.features import attach_cached_features
+from amsa_lib.inference.outputs import run_inference
+from amsa_lib.models.cached import CachedModel, has_standard_forward
+from amsa_lib.models.metadata import EmotionModel, ModelMetadata
+from amsa_lib.training.engine import validate
+from amsa_lib.training.objective import build_loss_function
+from amsa_lib.utils.device import evaluation_mode
+
+
+def create_record(splits: TrainingSplits, config: Config, sources: Sequence[ModelMetadata]) -> ModelMetadata:
+    """Describe `splits`. The images that `sources`, such as a teacher, were fitted on count as its own."""
+    val_labels = splits.val[splits.categories].to_numpy(bool)
+    if len(splits.train) < 2 or not (val_labels.any() or config.has_text_prior):
+        raise AmsaError("Training requires at least two people in train, and one with a label in val.")
+    record = ModelMetadata(
+        splits.categories,
+        trained_on=get_dataset_name(splits.train),
+        dataset_hash=splits.dataset_hash,
+        constant_labels=find_constant_labels(splits.val[splits.categories]),
+        label_rates=splits.train[splits.categories].mean().tolist(),
+        has_vad=bool(splits.train[VAD].notna().any(axis=None)),
+        mean_vad=compute_mean_vad(splits.train),
+    )
+    for split, rows in [("train", splits.train), ("val", splits.val)]:
+        image_ids = set(identify_images(rows).str[: PIXEL_HASH.stop])
+        for source in sources:
+            image_ids.update(source.image_hashes.get(split, []))
+        record.image_hashes[split] = sorted(image_ids)
+        record.sample_counts[split] = len(rows)
+    return record
+
+
+def compute_metrics(model: EmotionModel, dataset: EmotionDataset) -> dict[str, float]:
+    """Call `validate` on `dataset`, with the loss of the model's config."""
+    loader = build_loader(attach_cached_features(model, dataset), batch_size=model.config.batch_size)
+    return validate(CachedModel(model), loader, build_loss_function(model.config))
+
+
+def fit_thresholds(model: EmotionModel, val_set: EmotionDataset) -> None:
+    """Fit the decision rule to the model's final weights."""
+    logits = run_inference(model, val_set).logits
+    baseline_logits = None
+    if has_standard_forward(model) and not model.config.extra_inputs:
+        with torch.no_grad(), evaluation_mode(model):
+            has_face = val_set.has_face[:1].to(model.device)
+            baseline_logits = model.forward_subset({}, has_face)[0].cpu()
+    # `read_emotic` adds an empty column for each of the 26 categories that a labeled file lacks.
+    is_padded = set(model.record.categories) == set(CATEGORIES) and any(model.record.label_rates)
+    is_zero_shot = model.config.has_text_prior and not is_padded
+    model.record = fit_decision_rule(model.record, logits, val_set.labels, baseline_logits, is_zero_shot)
