@@ -1,5 +1,6 @@
 """Run an exercise's check, and compare an answer's result with the solution's without revealing it."""
 
+import linecache
 import traceback
 from collections.abc import Callable
 from importlib import import_module
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from pandas.api.types import is_numeric_dtype
 
 from amsa_lib.utils.device import use_seed
 
@@ -49,11 +51,12 @@ def grade_answer(exercise: str, answer: Answer) -> str:
 
 def describe_exception(error: Exception, answer: Answer) -> str:
     """Name `error`, and the last line that it passed through in the namespace of `answer`."""
-    trace = error.__traceback__
-    frames = zip(traceback.walk_tb(trace), traceback.extract_tb(trace), strict=True)
     module_name = getattr(answer, "__module__", None)
-    lines = [summary.line for (frame, _), summary in frames if frame.f_globals.get("__name__") == module_name]
-    location = f"Your line `{lines[-1]}`" if lines and lines[-1] else "Your code"
+    location = "Your code"
+    for frame, line_number in traceback.walk_tb(error.__traceback__):
+        line = linecache.getline(frame.f_code.co_filename, line_number).strip()
+        if line and frame.f_globals.get("__name__") == module_name:
+            location = f"Your line `{line}`"
     message = f"{location} raised {type(error).__name__}: {error}"
     if "device" in str(error):
         return f"A tensor is on the wrong device. Create it with `device=`, or move it with `.to`. {message}"
@@ -73,24 +76,31 @@ def assert_result(actual: object, expected: object, case: str, *common_errors: t
         return
     if actual is None:
         raise IncorrectAnswerError("Your function returned None. Is its `return` missing?")
-    hints = [hint for result, hint in common_errors if is_close(actual, result)]
-    array, expected_shape = convert_to_array(actual), convert_to_array(expected).shape
+    array = convert_to_array(actual)
+    expected_shape = convert_to_array(expected).shape
     if array.shape != expected_shape:
         problem = f"the result's shape should be {expected_shape}, not {array.shape}"
     elif array.size > 4:
         problem = "the result is incorrect"
     else:
         problem = f"the result {np.array2string(array.ravel().squeeze(), precision=3)} is incorrect"
-    raise IncorrectAnswerError(" ".join([*hints[:1], f"For {case}, {problem}."]))
+    message = f"For {case}, {problem}."
+    for result, hint in common_errors:
+        if is_close(actual, result):
+            raise IncorrectAnswerError(f"{hint} {message}")
+    raise IncorrectAnswerError(message)
 
 
 def is_close(first: object, second: object) -> bool:
-    a, b = convert_to_array(first), convert_to_array(second)
-    if a.shape != b.shape:
-        return False
-    is_numeric = a.dtype.kind in "biuf" and b.dtype.kind in "biuf"
-    return bool(np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True) if is_numeric else (a == b).all())
+    """Whether two results have the same shape and values. Numbers may differ by a rounding error."""
+    a = convert_to_array(first)
+    b = convert_to_array(second)
+    if a.shape == b.shape and is_numeric_dtype(a) and is_numeric_dtype(b):
+        return np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True)
+    return np.array_equal(a, b)
 
 
 def convert_to_array(value: object) -> np.ndarray:
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else np.asarray(value)
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu()
+    return np.asarray(value)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageStat
+import torch
+from PIL import Image
 
 from amsa_lib.constants import CATEGORIES
 from amsa_lib.course.checks import Answer, Exercise, assert_result
@@ -16,19 +17,22 @@ def rank_by_evidence(scores: pd.Series, mean_scores: pd.Series, max_count: int) 
 
 
 def check_evidence_ranking(answer: Answer) -> None:
-    scores, means = (pd.Series(row, CATEGORIES) for row in np.random.default_rng(0).uniform(size=(2, 26)))
+    scores = pd.Series(torch.rand(26), CATEGORIES)
+    means = pd.Series(torch.rand(26), CATEGORIES)
+    evidence = scores - means
     ranked = rank_by_evidence(scores, means, 26)
     for count in (5, 26):
+        expected = ranked[:count]
         assert_result(
             answer(scores.copy(), means.copy(), count),
-            ranked[:count],
+            expected,
             f"26 random scores and max_count={count}",
             (scores[ranked].nlargest(count).index, "That ranks by the score. Subtract the usual score."),
             (scores.nlargest(count).index, "That ranks by the score. Subtract the usual score."),
-            ((scores - means).nlargest(count).index, "Omit the categories that are not above their mean."),
+            (evidence.nlargest(count).index, "Omit the categories that are not above their mean."),
             (ranked[::-1][:count], "The largest evidence comes first."),
             (ranked, "Return at most max_count names."),
-            ((scores - means)[ranked[:count]], "Return the names, which are the index of that Series."),
+            (evidence[expected], "Return the names, which are the index of that Series."),
         )
 
 
@@ -40,20 +44,22 @@ def measure_scene_effect(predict_scores: Callable, image: Image.Image, box: tupl
 
 def check_scene_effect(answer: Answer) -> None:
     def predict_scores(image: Image.Image, box: tuple) -> pd.Series:
-        return pd.Series(ImageStat.Stat(image).mean + ImageStat.Stat(image.crop(tuple(box))).mean) / 255
+        """A mock model, whose scores are the mean brightness of `image` and of its `box`."""
+        return pd.Series([np.mean(image), np.mean(image.crop(box))])
 
-    pixels = np.random.default_rng(0).integers(256, size=(9, 12, 3), dtype=np.uint8)
-    image, box = Image.fromarray(pixels), (2, 1, 6, 8)
-    scores, crop = predict_scores(image, box), image.crop(box)
+    image = Image.radial_gradient("L").convert("RGB")
+    box = (20, 10, 60, 80)  # 40 x 70 pixels
+    crop = image.crop(box)
+    scores = predict_scores(image, box)
     expected = measure_scene_effect(predict_scores, image, box)
     assert_result(
         answer(predict_scores, image.copy(), box),
         expected,
-        f"a random image and {box=}",
+        f"a synthetic image and {box=}",
         (-expected, "The sign is reversed: subtract the control's scores."),
         (scores - predict_scores(crop, box), "Within the crop, the person's box starts at (0, 0)."),
-        (scores - predict_scores(crop, (0, 0, *crop.size[::-1])), "A box ends with the width, then height."),
-        (scores - predict_scores(image, (0, 0, *crop.size)), "The control gets the crop, not the image."),
+        (scores - predict_scores(crop, (0, 0, 70, 40)), "A box ends with the width, then height."),
+        (scores - predict_scores(image, (0, 0, 40, 70)), "The control gets the crop, not the image."),
     )
 
 

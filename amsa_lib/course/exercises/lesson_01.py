@@ -1,6 +1,5 @@
 """Lesson 01's exercises: the solution and the check of each."""
 
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -8,10 +7,12 @@ import pandas as pd
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import pil_to_tensor
 
 import amsa_lib as amsa
+from amsa_lib.constants import BOX, CATEGORIES
 from amsa_lib.course import plots
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
 from amsa_lib.utils.device import select_device
@@ -21,7 +22,8 @@ MAX_PIXEL_ERROR = 6  # the mean, out of 255. It allows any interpolation and any
 
 class PersonDataset(Dataset):
     def __init__(self, annotations: pd.DataFrame, size: int) -> None:
-        self.annotations, self.size = annotations, size
+        self.annotations = annotations
+        self.size = size
 
     def __len__(self) -> int:
         return len(self.annotations)
@@ -51,49 +53,53 @@ def compute_weighted_loss(logits: torch.Tensor, labels: torch.Tensor, rates: tor
     return -(positive_terms + negative_terms).mean()
 
 
-def write_annotations(directory: Path, row_count: int) -> pd.DataFrame:
-    """Write random images to `directory`, and return their rows, with a shuffled index."""
-    rng, paths = np.random.default_rng(0), [str(directory / f"{index}.png") for index in range(row_count)]
+def write_annotations(directory: str) -> pd.DataFrame:
+    """Write five random images to `directory`, and return their rows, with a shuffled index."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((5, 26)) < 0.3, [3, 0, 4, 1, 2], CATEGORIES)
+    table[BOX] = rng.uniform([20, 20, 150, 120], [70, 70, 200, 170], (5, 4))
+    paths = [f"{directory}/{index}.png" for index in table.index]
     for path in paths:
-        Image.fromarray(rng.integers(256, size=(3, 4, 3), dtype=np.uint8)).resize((240, 180)).save(path)
-    table = pd.DataFrame(rng.random((row_count, 26)) < 0.3, rng.permutation(row_count), amsa.CATEGORIES)
-    table[["x1", "y1", "x2", "y2"]] = rng.uniform(20, 70, (row_count, 4)) + np.array([0, 0, 130, 100])
+        Image.frombytes("RGB", (4, 3), rng.bytes(36)).resize((240, 180)).save(path)
     return table.assign(split="train", filename=paths, path=paths, upright=True)
 
 
 def check_dataset(answer: Answer) -> None:
     with TemporaryDirectory() as directory:
-        annotations = write_annotations(Path(directory), 5)
+        annotations = write_annotations(directory)
         for size in (32, 48):
-            dataset, reference = answer(annotations.copy(), size), PersonDataset(annotations, size)
-            assert_result(len(dataset), len(reference), "the length of a dataset, which has a sample per row")
-            for index in range(len(reference)):
+            dataset = answer(annotations.copy(), size)
+            assert_result(len(dataset), 5, "the length of a dataset, which has a sample per row")
+            for index in range(5):
+                actual = dataset[index]
+                expected = PersonDataset(annotations, size)[index]
                 for key in ("labels", "body", "context"):
-                    assert_tensor(dataset[index][key], reference[index][key], f'dataset[{index}]["{key}"]')
+                    assert_tensor(actual[key], expected[key], f'dataset[{index}]["{key}"]')
 
 
-def assert_tensor(actual: object, expected: torch.Tensor, name: str) -> None:
-    dtype, shape = expected.dtype, tuple(expected.shape)
-    if not isinstance(actual, torch.Tensor) or actual.dtype != dtype or actual.shape != shape:
-        raise IncorrectAnswerError(f"{name} must be a {dtype} tensor of shape {shape}.")
-    error = (actual.cpu().float() - expected.float()).abs().mean()
+def assert_tensor(actual: object, expected: Tensor, name: str) -> None:
+    """Compare one item of a sample: labels exactly, and images within MAX_PIXEL_ERROR."""
+    if not isinstance(actual, Tensor) or actual.dtype != expected.dtype or actual.shape != expected.shape:
+        raise IncorrectAnswerError(
+            f"{name} must be a {expected.dtype} tensor of shape {tuple(expected.shape)}."
+        )
+    error = F.l1_loss(actual.cpu().float(), expected.float())
     if expected.ndim == 1 and error != 0:
         raise IncorrectAnswerError(f"Select the row by position, with iloc. {name} is incorrect.")
     if error > MAX_PIXEL_ERROR:
         raise IncorrectAnswerError(f"Crop only the body, before resizing. {name} shows another region.")
 
 
-def generate_labels() -> tuple[torch.Tensor, torch.Tensor]:
+def generate_labels() -> tuple[Tensor, Tensor]:
     """Return random labels (40, 4) and the rates (4,) that they were sampled at, on the selected device."""
-    rates = torch.tensor([0.6, 0.3, 0.2, 0.1])
-    labels = (torch.rand(40, 4, generator=torch.manual_seed(0)) < rates).float()
-    return labels.to(select_device()), rates.to(select_device())
+    rates = torch.tensor([0.6, 0.3, 0.2, 0.1], device=select_device())
+    return rates.expand(40, 4).bernoulli(), rates
 
 
 def check_sample_weights(answer: Answer) -> None:
     labels, _ = generate_labels()
-    summed = (labels / labels.mean(dim=0)).sum(dim=1).clamp(min=1)
     expected = compute_sample_weights(labels)
+    summed = (labels / labels.mean(dim=0)).sum(dim=1).clamp(min=1)
     without_unlabeled = expected * labels.amax(dim=1)
     assert_result(
         answer(labels.clone()),
@@ -109,8 +115,9 @@ def check_sample_weights(answer: Answer) -> None:
 
 def check_weighted_loss(answer: Answer) -> None:
     labels, rates = generate_labels()
-    logits = torch.randn(40, 4).to(labels.device).requires_grad_()
-    actual, expected = answer(logits, labels, rates), compute_weighted_loss(logits, labels, rates)
+    logits = torch.randn_like(labels, requires_grad=True)
+    actual = answer(logits, labels, rates)
+    expected = compute_weighted_loss(logits, labels, rates)
     assert_result(
         actual,
         expected,
@@ -122,8 +129,10 @@ def check_weighted_loss(answer: Answer) -> None:
     )
     if not getattr(actual, "requires_grad", False):
         raise IncorrectAnswerError("The loss has no gradient. Return a tensor, without item() or detach().")
-    expected = compute_weighted_loss(100 * logits, labels, rates)
-    assert_result(answer(100 * logits, labels, rates), expected, "large logits, which need F.logsigmoid")
+
+    logits = 100 * logits
+    expected = compute_weighted_loss(logits, labels, rates)
+    assert_result(answer(logits, labels, rates), expected, "large logits, which need F.logsigmoid")
 
 
 EXERCISES = [

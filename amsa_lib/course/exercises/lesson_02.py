@@ -1,6 +1,6 @@
 """Lesson 02's exercises: the solution and the check of each."""
 
-import time
+from time import thread_time
 
 import numpy as np
 
@@ -27,43 +27,51 @@ def compute_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return intersection / (area_a[:, None] + area_b - intersection)
 
 
-def generate_boxes(count: int, seed: int = 0) -> np.ndarray:
-    rng = np.random.default_rng(seed)
+def generate_boxes(count: int) -> np.ndarray:
+    """Return random boxes (count, 4), whose sides are 10 to 50 pixels long."""
+    rng = np.random.default_rng(count)
     corners = rng.uniform(0, 50, (count, 2))
     return np.hstack([corners, corners + rng.uniform(10, 50, (count, 2))])
 
 
 def check_decoding(answer: Answer) -> None:
     rng = np.random.default_rng(0)
+    scores = rng.random((5, 7))
+    offsets = rng.normal(0, 0.2, (4, 5, 7))
     for scale, threshold in [(0.3, 0.6), (0.5, 0.8), (0.2, 1.0)]:
-        scores, offsets = rng.random((5, 7)), rng.normal(0, 0.2, (4, 5, 7))
         expected, expected_scores = decode_score_map(scores, offsets, scale, threshold)
         windows, _ = decode_score_map(scores, 0 * offsets, scale, threshold)
+        shifts = expected - windows
         actual, actual_scores = answer(scores, offsets, scale, threshold)
-        case = f"a random 5 x 7 score map, scale={scale} and threshold={threshold}"
+        case = f"a random 5 x 7 score map, {scale=} and {threshold=}"
         assert_result(actual_scores, expected_scores, f"the scores of {case}")
         assert_result(
             actual,
             expected,
             f"the boxes of {case}",
             (windows, "Those are the windows. Apply the offsets too."),
-            (expected - windows + windows[:, [1, 0, 3, 2]], "x comes from the column, and y from the row."),
-            (windows + (expected - windows) * scale, "Scale the offsets by the window's side in the crop."),
+            (windows[:, [1, 0, 3, 2]] + shifts, "x comes from the column, and y from the row."),
+            (windows + shifts * scale, "Scale the offsets by the window's side in the crop."),
         )
-    _, selected_scores = answer(scores, offsets, scale, scores.max())
-    assert_result(selected_scores, [scores.max()], "a score equal to threshold", ([], "Compare with >=."))
+
+    threshold = scores.max()
+    _, selected_scores = answer(scores, offsets, scale, threshold)
+    assert_result(selected_scores, [threshold], "a score equal to threshold", ([], "Compare with >=."))
 
 
 def check_iou(answer: Answer) -> None:
-    a, b = np.array([[0.0, 0, 4, 4]]), np.array([[8.0, 8, 12, 12], [8, 0, 12, 4]])
-    if np.any(answer(a, b)):
+    box = np.array([[0.0, 0, 4, 4]])
+    disjoint_boxes = np.array([[8.0, 8, 12, 12], [8, 0, 12, 4]])
+    if np.any(answer(box, disjoint_boxes)):
         raise IncorrectAnswerError("Disjoint boxes have an IoU of 0. Clamp each side of the intersection.")
+
+    padding = [0, 0, 1, 1]
     for row_count, column_count in [(12, 7), (1, 4), (0, 3)]:
-        a, b = generate_boxes(row_count), generate_boxes(column_count, seed=1)
-        actual, expected = answer(a.copy(), b.copy()), compute_iou(a, b)
-        padding = np.array([0, 0, 1, 1])
+        a = generate_boxes(row_count)
+        b = generate_boxes(column_count)
+        expected = compute_iou(a, b)
         assert_result(
-            actual,
+            answer(a.copy(), b.copy()),
             expected,
             f"{row_count} and {column_count} random boxes",
             (compute_iou(a + padding, b + padding), "A width is x2 - x1, without + 1."),
@@ -71,35 +79,44 @@ def check_iou(answer: Answer) -> None:
             (expected / (1 + expected), "The sum of the two areas counts the intersection twice."),
             (box_iom(a, b), "Divide by the union, not by the smaller area."),
         )
-    boxes, start_time = generate_boxes(500), time.thread_time()
+
+    boxes = generate_boxes(500)
+    start_time = thread_time()
     answer(boxes, boxes)
-    if time.thread_time() - start_time > MAX_IOU_SECONDS:
+    if thread_time() - start_time > MAX_IOU_SECONDS:
         raise IncorrectAnswerError("The values are correct, but slow. Replace the loops by broadcasting.")
 
 
 def check_nms(answer: Answer) -> None:
-    boxes, scores = generate_boxes(40), np.random.default_rng(2).random(40)
+    boxes = generate_boxes(40)
+    scores = np.random.default_rng(2).random(40)
     order = np.argsort(-scores)
     for threshold, overlap in [(0.3, box_iou), (0.5, box_iou), (0.7, box_iom)]:
-        expected, arguments = nms(boxes, scores, threshold, overlap), (boxes.copy(), scores.copy())
-        is_below_any = np.triu(overlap(boxes[order], boxes[order]) >= threshold, 1).any(axis=0)
+        expected = nms(boxes, scores, threshold, overlap)
+        is_overlapping = overlap(boxes[order], boxes[order]) >= threshold
+        overlaps_higher_score = np.triu(is_overlapping, 1).any(axis=0)
+        box_copy = boxes.copy()
+        score_copy = scores.copy()
         assert_result(
-            answer(*arguments, threshold, overlap=overlap),
+            answer(box_copy, score_copy, threshold, overlap=overlap),
             expected,
-            f"40 random boxes, threshold={threshold} and overlap={overlap.__name__}",
+            f"40 random boxes, {threshold=} and overlap={overlap.__name__}",
             (np.sort(expected), "Order the indices by decreasing score."),
             (nms(boxes, -scores, threshold, overlap), "Start from the highest score: argsort is ascending."),
             (nms(boxes, scores, threshold), "Call the overlap argument, and not box_iou."),
-            (order[~is_below_any], "A suppressed box must not suppress others."),
+            (order[~overlaps_higher_score], "A suppressed box must not suppress others."),
         )
-        if not (np.array_equal(arguments[0], boxes) and np.array_equal(arguments[1], scores)):
+        if (box_copy != boxes).any() or (score_copy != scores).any():
             raise IncorrectAnswerError("Do not modify boxes or scores: the cascade uses them afterwards.")
-    halves = np.array([[0.0, 0, 4, 4], [0, 0, 4, 2]])
-    keep = answer(halves, scores[order[:2]], 0.5, overlap=box_iou)
+
+    box_and_half = np.array([[0.0, 0, 4, 4], [0, 0, 4, 2]])
+    keep = answer(box_and_half, scores[order[:2]], 0.5, overlap=box_iou)
     assert_result(keep, [0], "an IoU of 0.5", ([0, 1], "Suppress a box whose overlap equals threshold too."))
+
     keep = answer(boxes[:0], scores[:0], 0.5, overlap=box_iou)
     assert_result(keep, [], "no boxes")
-    if not (isinstance(keep, list) or (isinstance(keep, np.ndarray) and keep.dtype.kind == "i")):
+    is_index_array = isinstance(keep, np.ndarray) and keep.dtype.kind == "i"
+    if not (is_index_array or isinstance(keep, list)):
         raise IncorrectAnswerError("Return a list, or an array with dtype=int, even for no boxes.")
 
 

@@ -38,69 +38,87 @@ def share_random_weights(module: object, reference: nn.Module) -> nn.Module:
     """Give the learner's `module` and `reference` equal random parameters, and move both to the device."""
     if not isinstance(module, nn.Module):
         raise IncorrectAnswerError("Your class must inherit from nn.Module.")
-    state = {name: torch.randn_like(x) / x.shape[-1] ** 0.5 for name, x in reference.named_parameters()}
-    shapes = {name: tuple(x.shape) for name, x in module.named_parameters() if x.requires_grad}
-    for name in [*state, *shapes]:
-        if name not in shapes or name not in state:
-            problem = "an extra" if name in shapes else "no"
-            raise IncorrectAnswerError(f"Check each layer: your module has {problem} parameter {name}.")
-        if shapes[name] != state[name].shape:
-            raise IncorrectAnswerError(f"Check the sizes of {name}: its shape {shapes[name]} is incorrect.")
-    reference.to(select_device()).load_state_dict(state)
-    module.load_state_dict(state, strict=False)  # it may have buffers of its own
+    unmatched = {name: parameter for name, parameter in module.named_parameters() if parameter.requires_grad}
+    for name, expected in reference.named_parameters():
+        if name not in unmatched:
+            raise IncorrectAnswerError(f"Check each layer: your module has no parameter {name}.")
+        shape = tuple(unmatched.pop(name).shape)
+        if shape != expected.shape:
+            raise IncorrectAnswerError(f"Check the sizes of {name}: its shape {shape} is incorrect.")
+        nn.init.normal_(expected, std=shape[-1] ** -0.5)
+    if unmatched:
+        raise IncorrectAnswerError(f"Check each layer: your module has an extra parameter {min(unmatched)}.")
+    module.load_state_dict(reference.state_dict(), strict=False)  # it may have buffers of its own
+    reference.to(select_device())
     return module.to(select_device())
+
+
+def generate_tensor(*shape: int) -> Tensor:
+    """Return normally distributed values on the selected device. They are the same on every device."""
+    return torch.randn(shape).to(select_device())
 
 
 def check_channel_attention(answer: Answer) -> None:
     for channels, reduction in [(64, 16), (24, 4)]:
-        reference, x = ChannelAttention(channels, reduction), torch.randn(3, channels, 4, 5)
-        module, x = share_random_weights(answer(channels, reduction), reference), x.to(select_device())
-        expected, mean, maximum = reference(x), x.mean(dim=(2, 3)), x.amax(dim=(2, 3))
+        reference = ChannelAttention(channels, reduction)
+        module = share_random_weights(answer(channels, reduction), reference)
+        x = generate_tensor(3, channels, 4, 5)
+        expected = reference(x)
+        mean = x.mean(dim=(2, 3))
+        maximum = x.amax(dim=(2, 3))
         assert_result(
             module(x.clone()),
             expected,
-            f"a random input of shape {tuple(x.shape)}",
+            f"a random input of shape (3, {channels}, 4, 5)",
             (expected.logit(), "Apply the sigmoid."),
             (expected.flatten(1), "Add two axes of length 1, so that the weights broadcast over positions."),
             (expected * x, "Return the weights, without applying them."),
-            (reference.mlp(mean + maximum).sigmoid()[:, :, None, None], "Add after the MLP."),
-            (reference.mlp(mean).sigmoid()[:, :, None, None], "Pool by the maximum too."),
+            (reference.mlp(mean + maximum).sigmoid().view_as(expected), "Add after the MLP."),
+            (reference.mlp(mean).sigmoid().view_as(expected), "Pool by the maximum too."),
         )
 
 
 def check_spatial_attention(answer: Answer) -> None:
     for kernel_size in (7, 3):
-        reference, x = SpatialAttention(kernel_size), torch.randn(3, 5, 8, 9).to(select_device())
-        module, margin = share_random_weights(answer(kernel_size), reference), kernel_size // 2
+        reference = SpatialAttention(kernel_size)
+        module = share_random_weights(answer(kernel_size), reference)
+        x = generate_tensor(3, 5, 8, 9)
         expected = reference(x)
+        margin = kernel_size // 2
+        swapped_maps = torch.stack([x.amax(1), x.mean(1)], 1)
         assert_result(
             module(x.clone()),
             expected,
-            f"{kernel_size=} and a random input of shape {tuple(x.shape)}",
+            f"{kernel_size=} and a random input of shape (3, 5, 8, 9)",
             (expected.logit(), "Apply the sigmoid."),
             (expected * x, "Return the weights, without applying them."),
             (expected[..., margin:-margin, margin:-margin], "Pad the convolution."),
-            (reference.conv(torch.stack([x.amax(1), x.mean(1)], 1)).sigmoid(), "The mean comes first."),
+            (reference.conv(swapped_maps).sigmoid(), "The mean comes first."),
         )
 
 
 def check_grad_cam(answer: Answer) -> None:
     for category_index in (2, 0):
-        layer, image = nn.Conv2d(3, 6, 1), 10 * torch.randn(1, 3, 4, 5).to(select_device())
-        model = nn.Sequential(layer, nn.Flatten(), nn.Linear(120, 4)).requires_grad_(False).to(image.device)
+        image = 10 * generate_tensor(1, 3, 4, 5)
+        layer = nn.Conv2d(3, 6, 1)
+        head = nn.Linear(120, 4)
+        model = nn.Sequential(layer, nn.Flatten(), head).requires_grad_(False).to(image.device)
         actual = answer(model, layer, image.clone(), category_index)
         if layer._forward_hooks or layer._backward_hooks:
             raise IncorrectAnswerError("Your hook is still registered. Remove it before you return.")
-        expected = compute_grad_cam(model, layer, image, category_index)
-        gradients = model.get_parameter("2.weight")[category_index].view(6, 4, 5)
-        weighted_channels = gradients.mean(dim=(1, 2), keepdim=True) * layer(image)[0]
+
+        [activations] = layer(image)
+        gradients = head.weight[category_index].view_as(activations)  # as the head is linear
+        weighted_channels = gradients.mean(dim=(1, 2), keepdim=True) * activations
+        signed_map = weighted_channels.sum(dim=0)
+        expected = signed_map.relu()
         assert_result(
             actual,
             expected,
             f"a small frozen model and {category_index=}",
-            (weighted_channels.sum(dim=0), "Keep only the positive part, with ReLU."),
+            (signed_map, "Keep only the positive part, with ReLU."),
             (weighted_channels.relu().sum(dim=0), "Apply the ReLU after the sum over the channels."),
-            ((gradients * layer(image)[0]).sum(dim=0).relu(), "Average the gradient over the positions."),
+            ((gradients * activations).sum(dim=0).relu(), "Average the gradient over the positions."),
             (expected * expected.numel(), "Each channel's weight is a mean, not a sum."),
             (expected / expected.max(), "Do not rescale the map."),
         )
@@ -110,15 +128,18 @@ def check_grad_cam(answer: Answer) -> None:
 
 def check_deletion(answer: Answer) -> None:
     for map_side, width in [(14, 28), (7, 56)]:
-        images = torch.randint(128, (2, 3, 28, width), dtype=torch.uint8).to(select_device())
-        heat_map, argument = torch.randn(map_side, map_side).to(images.device), images.clone()
-        actual, expected = answer(argument, heat_map.clone()), delete_top_cells(images, heat_map)
-        if not torch.equal(argument, images):
+        heat_map = generate_tensor(map_side, map_side)
+        images = torch.randint(128, (2, 3, 28, width), dtype=torch.uint8, device=heat_map.device)
+        argument = images.clone()
+        actual = answer(argument, heat_map.clone())
+        if not argument.equal(images):
             raise IncorrectAnswerError("Return a new tensor: your function modified `images`.")
+
+        expected = delete_top_cells(images, heat_map)
         assert_result(
             actual,
             expected,
-            f"images of shape {tuple(images.shape)} and a heat map of shape {tuple(heat_map.shape)}",
+            f"images of shape (2, 3, 28, {width}) and a heat map of shape ({map_side}, {map_side})",
             (delete_top_cells(images, -heat_map), "Delete the highest cells, not the lowest."),
             (delete_top_cells(images, heat_map.abs()), "Rank the signed values, not their magnitudes."),
             (images.masked_fill(expected == 128, 0), "Fill with gray, not black."),
