@@ -29,13 +29,11 @@ def test_check_rejects_a_wrong_answer(exercise, old, new, hint):
     assert grade_edit(exercise, old, new).startswith(f"Not yet. {hint}")
 
 
-def compute_view_scores(model, image, box=None):
-    return score_views(model, image, amsa.predict(model, image, box).iloc[0])
-
-
 def test_scene_step_changes_nothing_if_the_image_is_the_body_crop(starter, astronaut):
-    crop = astronaut[0].crop(astronaut[1])
-    scores = compute_view_scores(starter, crop, (0, 0, *crop.size))
+    image, box = astronaut
+    crop = image.crop(box)
+    row = amsa.predict(starter, crop, (0, 0, *crop.size)).iloc[0]
+    scores = score_views(starter, crop, row)
     assert np.allclose(scores["context"], scores["body"], atol=1e-4)
     assert not np.allclose(scores["body"], scores["face"], atol=0.01)
 
@@ -55,6 +53,7 @@ def test_scene_raises_peace_in_the_suggested_photo(emotic, clip):
     assert filename in (NOTEBOOKS / "00_quickstart.ipynb").read_text("utf-8")
     image = read_image(emotic.loc[emotic["filename"] == filename, "path"].iloc[0])
     people = amsa.predict(clip, image)
-    scores = score_views(clip, image, people.loc[people.eval("(x2 - x1) * (y2 - y1)").idxmax()])
+    areas = people.eval("(x2 - x1) * (y2 - y1)")
+    scores = score_views(clip, image, people.loc[areas.idxmax()])
     changes = scores["context"] - scores["body"]
     assert changes["Peace"] > 0.04 and "Peace" in changes.abs().nlargest(2)  # so the figure shows it

@@ -46,21 +46,40 @@ def test_iou_check_names_the_inclusive_pixel_convention():
 def test_iou_check_rejects_a_loop_over_pairs():
     code = """
 def compute_iou(a, b):
-    values = [box_iou(first[None], second[None]) for first in a for second in b]
-    return np.reshape(values, (len(a), len(b)))
+    a_areas = box_area(a)
+    b_areas = box_area(b)
+    result = np.zeros((len(a), len(b)))
+    for row, first in enumerate(a):
+        for column, second in enumerate(b):
+            width = min(first[2], second[2]) - max(first[0], second[0])
+            height = min(first[3], second[3]) - max(first[1], second[1])
+            intersection = max(width, 0) * max(height, 0)
+            result[row, column] = intersection / (a_areas[row] + b_areas[column] - intersection)
+    return result
 """
     assert "broadcasting" in grade_code("2.2", code)
 
 
+@pytest.fixture(scope="module")
+def crops():
+    """The body crops of the sample images, and a black crop, which has no proposals."""
+    body_crops = [image.crop(box) for image, box in load_sample_images().values()]
+    return [*body_crops, Image.new("RGB", (60, 90))]
+
+
+@pytest.fixture(scope="module")
+def expected_detections(crops):
+    return run_cascade(crops)["O-Net"]
+
+
 @pytest.mark.parametrize("result", ["np.array(keep, dtype=int)", "keep"])
-def test_cascade_runs_on_the_solutions(result):
-    iou_exercise, nms_exercise = read_exercise("2.2"), read_exercise("2.3")
+def test_cascade_runs_on_the_solutions(result, crops, expected_detections):
+    iou_exercise = read_exercise("2.2")
+    nms_exercise = read_exercise("2.3")
     code = "\n".join([nms_exercise.imports, iou_exercise.solution, nms_exercise.solution])
-    exec(code.replace("np.array(keep, dtype=int)", result), namespace := {})
+    namespace = {}
+    exec(code.replace("np.array(keep, dtype=int)", result), namespace)
     nms = partial(namespace["nms"], overlap=namespace["compute_iou"])
-    crops = [image.crop(box) for image, box in load_sample_images().values()]
-    crops.append(Image.new("RGB", (60, 90)))  # no proposals
-    for actual, expected in zip(
-        run_cascade(crops, nms=nms)["O-Net"], run_cascade(crops)["O-Net"], strict=True
-    ):
+    detections = run_cascade(crops, nms=nms)["O-Net"]
+    for actual, expected in zip(detections, expected_detections, strict=True):
         np.testing.assert_allclose(actual.boxes, expected.boxes)

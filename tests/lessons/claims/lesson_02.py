@@ -16,7 +16,8 @@ assert box[3] - box[1] > 1.1 * (box[2] - box[0])
 assert duplicate_count >= 5
 
 # "A high threshold leaves duplicates."
-assert (box_iou(proposals[apply_nms(proposals, proposal_scores, 0.9)], result.boxes) > 0.5).sum() > 3
+kept_boxes = proposals[apply_nms(proposals, proposal_scores, 0.9)]
+assert (box_iou(kept_boxes, result.boxes) > 0.5).sum() > 3
 
 # "Even the lowest threshold leaves several boxes. NMS removes [...] never an isolated false positive."
 kept_boxes = proposals[apply_nms(proposals, proposal_scores, 0.1)]
@@ -37,7 +38,9 @@ assert len(detections.boxes) == 2 and detections.scores.min() > 0.99
 upper_index = detections.boxes[:, 1].argmin()
 assert box_area(detections.boxes).argmin() == upper_index
 assert assignment_scores.argmax() == upper_index
-assert box_iou(np.array([amsa.find_faces([two_face_crop])[0].box]), detections.boxes)[0, upper_index] > 0.7
+[selected_face] = amsa.find_faces([two_face_crop])
+[face_overlaps] = box_iou(np.array([selected_face.box]), detections.boxes)
+assert face_overlaps[upper_index] > 0.7
 
 # "The recorded rate is well above the paper's 25%. [...] A missing face is an everyday case"
 assert missing_count / total_count > 0.33 and missing_rate > 0.15
