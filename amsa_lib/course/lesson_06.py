@@ -1,4 +1,4 @@
-"""Lesson 06: its widget."""
+"""Lesson 06: a widget that searches images with a prompt."""
 
 from collections.abc import Sequence
 
@@ -17,11 +17,13 @@ def explore_prompts(images: Sequence[Image.Image], embeddings: Tensor, data_name
 
     def render(prompt: str) -> Image.Image:
         """The images that best match a prompt."""
-        similarities = embeddings.cpu() @ encode_text(CLIP_BACKBONE, [prompt])[0]
+        [prompt_embedding] = encode_text(CLIP_BACKBONE, [prompt])
+        similarities = embeddings.cpu() @ prompt_embedding
         indices = similarities.argsort(descending=True)[:8]
-        grid = make_grid([images[i] for i in indices], [f"{x:.3f}" for x in similarities[indices]], 4)
+        matches = [images[index] for index in indices]
+        captions = [f"{similarity:.3f}" for similarity in similarities[indices]]
+        grid = make_grid(matches, captions, column_count=4)
         return add_title(grid, f"Closest to {prompt[:60]!r}, of {data_name}")
 
-    return InteractiveImage(
-        render, prompt=Text("a person crying", description="prompt", continuous_update=False)
-    )
+    text_box = Text("a person crying", description="prompt", continuous_update=False)
+    return InteractiveImage(render, prompt=text_box)

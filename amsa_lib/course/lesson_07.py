@@ -6,18 +6,25 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from amsa_lib.errors import check_choice
-from amsa_lib.practice import scene as practice_scene
 from amsa_lib.practice.person import BODY_CUES, FACE_CUES, Painter, draw_person
-from amsa_lib.practice.scene import COLUMN_CENTERS, PROPS, SUPERSAMPLING, Box
+from amsa_lib.practice.scene import (
+    COLUMN_CENTERS,
+    PROPS,
+    SUPERSAMPLING,
+    Box,
+    convert_to_image_box,
+    draw_background,
+)
 from amsa_lib.visualization.drawing import draw_boxes, make_grid
 
-PROP_CENTERS = {  # all outside the body box
-    "Anticipation": (COLUMN_CENTERS[0], 64),
-    "Peace": (COLUMN_CENTERS[1], 64),
-    "Affection": (COLUMN_CENTERS[2], 64),
-    "Fear": (COLUMN_CENTERS[2], 64),
-    "Pleasure": (COLUMN_CENTERS[0], 248),
-    "Esteem": (COLUMN_CENTERS[2], 248),
+LEFT, CENTER, RIGHT = COLUMN_CENTERS
+PROP_CENTERS = {  # (x, y), all outside the body box
+    "Anticipation": (LEFT, 64),
+    "Peace": (CENTER, 64),
+    "Affection": (RIGHT, 64),
+    "Fear": (RIGHT, 64),
+    "Pleasure": (LEFT, 248),
+    "Esteem": (RIGHT, 248),
 }
 
 
@@ -34,14 +41,15 @@ def draw_staged_scene(
     for name in labels:
         check_choice("label", name, [*FACE_CUES, *BODY_CUES, *PROPS])
     rng = np.random.default_rng(seed)
-    canvas = practice_scene.draw_background(rng)
+    canvas = draw_background(rng)
     painter = Painter(ImageDraw.Draw(canvas, "RGBA"), scale=SUPERSAMPLING)
     for name, draw_prop in PROPS.items():
         if name in labels:
             draw_prop(painter.move_origin(*PROP_CENTERS[name], 1.17))
-    painter = painter.move_origin(COLUMN_CENTERS[1], 328, 0.95)
-    box = practice_scene.convert_to_image_box(painter, draw_person(painter, labels, is_face_visible, rng))
-    return canvas.reduce(SUPERSAMPLING).filter(ImageFilter.BoxBlur(0.3)), box
+    painter = painter.move_origin(CENTER, 328, 0.95)
+    bounds = draw_person(painter, labels, is_face_visible, rng)
+    image = canvas.reduce(SUPERSAMPLING).filter(ImageFilter.BoxBlur(0.3))
+    return image, convert_to_image_box(painter, bounds)
 
 
 def draw_ambiguous_scenes(seed: int = 0) -> dict[str, tuple[Image.Image, Box]]:
@@ -52,4 +60,5 @@ def draw_ambiguous_scenes(seed: int = 0) -> dict[str, tuple[Image.Image, Box]]:
 
 def draw_scene_grid(scenes: Mapping[str, tuple[Image.Image, Box]]) -> Image.Image:
     """Draw each of `scenes` at half size with its body box, below its key."""
-    return make_grid([draw_boxes(image, box).reduce(2) for image, box in scenes.values()], list(scenes))
+    images = [draw_boxes(image, box).reduce(2) for image, box in scenes.values()]
+    return make_grid(images, list(scenes))

@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.linalg import solve
+from torch.nn.functional import normalize
 
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
 from amsa_lib.utils.device import select_device
@@ -17,15 +19,18 @@ def classify_zero_shot(image_embeddings: Tensor, prompt_embeddings: Tensor) -> T
 
 
 def check_zero_shot(answer: Answer) -> None:
-    images, prompts = torch.randn(7, 16).to(select_device()), torch.randn(4, 3, 16).to(select_device()) + 1
-    means, unit_images = prompts.mean(dim=1), images / images.norm(dim=1, keepdim=True)
+    with select_device():
+        images = torch.randn(7, 16)
+        prompts = torch.rand(4, 3, 16)
+    means = prompts.mean(dim=1)
+    directions = means - means.mean(dim=0)
     assert_result(
         answer(images.clone(), prompts.clone()),
-        expected := classify_zero_shot(images, prompts),
+        classify_zero_shot(images, prompts),
         "7 images and 4 categories of 3 prompts",
-        (expected * images.norm(dim=1, keepdim=True), "Normalize the image embeddings too."),
-        (unit_images @ (means - means.mean(dim=0)).T, "Normalize each category's vector, after centering."),
-        (unit_images @ means.T / means.norm(dim=1), "Subtract the categories' mean."),
+        (images @ normalize(directions).T, "Normalize the image embeddings too."),
+        (normalize(images) @ directions.T, "Normalize each category's vector, after centering."),
+        (normalize(images) @ normalize(means).T, "Subtract the categories' mean."),
         (classify_zero_shot(images, prompts[:, :1]), "Average all the prompts of a category."),
     )
 
@@ -38,21 +43,22 @@ def fit_linear_probe(features: Tensor, labels: Tensor, penalty: float) -> Tensor
 
 
 def check_linear_probe(answer: Answer) -> None:
-    x, y = torch.randn(40, 6).to(select_device()) + 1, torch.rand(40, 4).round().to(select_device())
-    centered, ridge = x - x.mean(dim=0), 3 * torch.eye(6, device=x.device)
+    with select_device():
+        features = torch.rand(40, 6)
+        labels = torch.rand(40, 4).round()
+        ridge = 3 * torch.eye(6)
+    centered = features - features.mean(dim=0)
     assert_result(
-        answer(x.clone(), y.clone(), 3.0),
-        fit_linear_probe(x, y, 3),
+        answer(features.clone(), labels.clone(), 3.0),
+        fit_linear_probe(features, labels, 3),
         "40 people with 6 features, and penalty=3",
-        (torch.linalg.solve(x.T @ x + ridge, x.T @ y), "Center the features first."),
-        (
-            torch.linalg.solve(centered.T @ centered + 3, centered.T @ y),
-            "Add the penalty to the diagonal only.",
-        ),
-        (fit_linear_probe(x, y, 0), "Add the penalty to the diagonal."),
+        (solve(features.T @ features + ridge, features.T @ labels), "Center the features first."),
+        (solve(centered.T @ centered + 3, centered.T @ labels), "Add the penalty to the diagonal only."),
+        (fit_linear_probe(features, labels, 0), "Add the penalty to the diagonal."),
     )
-    actual, expected = answer(x[:4].clone(), y[:4].clone(), 0.5), fit_linear_probe(x[:4], y[:4], 0.5)
-    assert_result(actual, expected, "fewer people than features, and penalty=0.5")
+    arguments = features[:4], labels[:4], 0.5
+    expected = fit_linear_probe(*arguments)
+    assert_result(answer(*arguments), expected, "fewer people than features, and penalty=0.5")
 
 
 def blend_weights(probe: Tensor, text: Tensor, features: Tensor, labels: Tensor, prior: float) -> Tensor:
@@ -65,23 +71,29 @@ def blend_weights(probe: Tensor, text: Tensor, features: Tensor, labels: Tensor,
 
 
 def check_blend(answer: Answer) -> None:
-    x = torch.randn(2000, 8) * torch.arange(1, 9) / 20  # with this many rows, N and N - 1 both pass
-    y = (torch.rand(2000, 3) < torch.tensor([0.005, 0.03, 0.4])).float()
-    probe, text, x, y = (value.to(select_device()) for value in (*torch.randn(2, 8, 3), x, y))
-    t = y.sum(dim=0) / (y.sum(dim=0) + 50)
+    with select_device():
+        probe, text = torch.randn(2, 8, 3)
+        features = torch.rand(2000, 8)  # with this many rows, a variance over N or N - 1 passes
+        labels = torch.tensor([0.005, 0.03, 0.4]).repeat(2000, 1).bernoulli()  # three label rates
+    counts = labels.sum(dim=0)
+    fraction = counts / (counts + 50)
+    unscaled = torch.lerp(text, probe, fraction)  # fraction * probe + (1 - fraction) * text
+    scaled_by_weights = torch.lerp(text / text.std(dim=0), probe / probe.std(dim=0), fraction)
     assert_result(
-        answer(probe.clone(), text.clone(), x.clone(), y.clone(), 50),
-        blend_weights(probe, text, x, y, 50),
+        answer(probe.clone(), text.clone(), features.clone(), labels.clone(), 50),
+        blend_weights(probe, text, features, labels, 50),
         "3 categories and prior=50",
-        (t * probe + (1 - t) * text, "First divide each column by the standard deviation of its scores."),
-        (t * probe / probe.std(0) + (1 - t) * text / text.std(0), "Scale by the scores, not the weights."),
-        (blend_weights(text, probe, x, y, 50), "t multiplies the probe."),
-        (blend_weights(probe, text, x, y / 2000, 50), "n is a count, not a rate."),
+        (unscaled, "First divide each column by the standard deviation of its scores."),
+        (scaled_by_weights, "Scale by the scores, not the weights."),
+        (blend_weights(text, probe, features, labels, 50), "t multiplies the probe."),
+        (blend_weights(probe, text, features, labels / 2000, 50), "n is a count, not a rate."),
     )
-    actual = answer(0 * probe, text.clone(), x, 0 * y, 20)
+    arguments = 0 * probe, text, features, 0 * labels, 20
+    expected = blend_weights(*arguments)
+    actual = answer(*arguments)
     if actual.isnan().any():
         raise IncorrectAnswerError("With no positive, the probe's scores are all 0. Do not divide by 0.")
-    assert_result(actual, blend_weights(0 * probe, text, x, 0 * y, 20), "no positive, and prior=20")
+    assert_result(actual, expected, "no positive, and prior=20")
 
 
 EXERCISES = [

@@ -1,10 +1,10 @@
 """Lesson 07's exercises: the solution and the check of each."""
 
 from collections.abc import Mapping
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import torch
 
 from amsa_lib.constants import BRANCHES
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
@@ -13,7 +13,8 @@ from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, asser
 def compute_shapley_values(scores: dict[frozenset[str], float], branches: list[str]) -> list[float]:
     from itertools import permutations
 
-    orders, totals = list(permutations(branches)), dict.fromkeys(branches, 0.0)
+    orders = list(permutations(branches))
+    totals = dict.fromkeys(branches, 0.0)
     for order in orders:
         for index, branch in enumerate(order):
             subset = frozenset(order[:index])
@@ -22,23 +23,29 @@ def compute_shapley_values(scores: dict[frozenset[str], float], branches: list[s
 
 
 def check_shapley_values(answer: Answer) -> None:
-    rng = np.random.default_rng(0)
-    for branches in (list(BRANCHES), [*BRANCHES, "depth"]):
-        subsets = [frozenset(s) for size in range(5) for s in combinations(branches, size)]
-        scores = dict(zip(subsets, rng.uniform(15, 35, len(subsets)).tolist(), strict=True))
-        gains = np.array([[scores[s | {b}] - scores[s] for s in subsets if b not in s] for b in branches])
-        expected, result = compute_shapley_values(scores, branches), answer(dict(scores), list(branches))
-        if isinstance(result, Mapping):
-            raise IncorrectAnswerError("Return a list of the values in the order of `branches`, not a dict.")
-        assert_result(
-            result,
-            expected,
-            f"random scores of {len(branches)} branches",
-            (gains[:, 0], "That is each branch's gain when it comes first. Average over all orders."),
-            (gains[:, -1], "That is each branch's gain when it comes last. Average over all orders."),
-            (gains.mean(axis=1), "Average over the orders, not the subsets: some subsets occur more often."),
-            (np.negative(expected), "A gain is the score with the branch minus the score without it."),
-        )
+    branches = [*BRANCHES, "depth"]  # four, so that an answer for exactly three fails
+    subsets: list[frozenset[str]] = [frozenset()]
+    for branch in branches:
+        subsets += [subset | {branch} for subset in subsets]
+    scores = {subset: torch.rand(1).item() for subset in subsets}
+    gains = pd.DataFrame()  # a column for each branch, from the smallest subset without it to the largest
+    for branch in branches:
+        gains[branch] = [
+            scores[subset | {branch}] - scores[subset] for subset in subsets if branch not in subset
+        ]
+    expected = compute_shapley_values(scores, branches)
+    result = answer(scores, branches)
+    if isinstance(result, Mapping):
+        raise IncorrectAnswerError("Return a list of the values in the order of `branches`, not a dict.")
+    assert_result(
+        result,
+        expected,
+        "random scores of 4 branches",
+        (gains.iloc[0], "That is each branch's gain when it comes first. Average over all orders."),
+        (gains.iloc[-1], "That is each branch's gain when it comes last. Average over all orders."),
+        (gains.mean(), "Average over the orders, not the subsets: some subsets occur more often."),
+        (np.negative(expected), "A gain is the score with the branch minus the score without it."),
+    )
 
 
 def compute_group_accuracies(labels: np.ndarray, predictions: np.ndarray, has_cue: np.ndarray) -> np.ndarray:
@@ -52,7 +59,7 @@ def compute_group_accuracies(labels: np.ndarray, predictions: np.ndarray, has_cu
 
 
 def check_group_accuracies(answer: Answer) -> None:
-    labels, predictions, has_cue = np.random.default_rng(0).random((3, 200)) < [[0.4], [0.6], [0.3]]
+    labels, predictions, has_cue = np.random.default_rng(0).random((3, 200)) < 0.4
     for cue, case in [(has_cue, "200 random people"), (has_cue & labels, "people with one empty group")]:
         expected = compute_group_accuracies(labels, predictions, cue)
         assert_result(
@@ -67,34 +74,37 @@ def check_group_accuracies(answer: Answer) -> None:
 
 
 def balance_groups(rows: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
-    largest_size = rows.groupby(columns).size().max()
+    groups = rows.groupby(columns)
+    largest_size = groups.size().max()
     parts = [rows]
-    for _, group in rows.groupby(columns):
+    for _, group in groups:
         parts.append(group.sample(largest_size - len(group), replace=True, random_state=seed))
     return pd.concat(parts)
 
 
 def check_balance_groups(answer: Answer) -> None:
-    labels = np.random.default_rng(0).random((120, 2)) < [0.4, 0.25]
-    rows, columns = pd.DataFrame(labels, columns=["a", "b"]).assign(person=range(120)), ["a", "b"]
-    result, repeated = (answer(rows.copy(), list(columns), 0) for _ in range(2))
+    columns = ["a", "b"]
+    labels = np.random.default_rng(0).random((120, 2)) < 0.35
+    rows = pd.DataFrame(labels, columns=columns).reset_index(names="person")
+    result = answer(rows.copy(), columns, 0)
     if not isinstance(result, pd.DataFrame) or set(result) != set(rows):
         raise IncorrectAnswerError("Return a DataFrame with the same columns as `rows`.")
-    sizes = rows.groupby(columns).size().to_numpy()
+    sizes = rows.groupby(columns).size()
     assert_result(
         result.groupby(columns).size(),
-        balance_groups(rows, columns, 0).groupby(columns).size(),
+        np.full(4, sizes.max()),
         f"groups of sizes {sizes.tolist()}",
         (np.full(4, sizes.min()), "That shrinks the large groups. Grow the small ones."),
         (sizes + sizes.max(), "Add only as many rows as each group lacks."),
     )
-    if set(result["person"]) != set(rows["person"]):
+    copy_counts = result["person"].value_counts()
+    if len(copy_counts) < len(rows):
         raise IncorrectAnswerError("Some people are missing. Keep every row, and sample only the additions.")
-    if result["person"].value_counts().max() > sizes.max() / 2:
+    if copy_counts.max() > sizes.max() / 2:
         raise IncorrectAnswerError("One row fills most of its group. Sample each duplicate separately.")
-    if not result.equals(repeated):
+    if not result.equals(answer(rows.copy(), columns, 0)):
         raise IncorrectAnswerError("Two calls with the same seed differ. Pass `seed` to the sampling.")
-    if result.equals(answer(rows.copy(), list(columns), 1)):
+    if result.equals(answer(rows, columns, 1)):
         raise IncorrectAnswerError("Seeds 0 and 1 give the same duplicates. Pass `seed` to the sampling.")
 
 

@@ -31,31 +31,40 @@ def compute_seed_interval(first: list[float], second: list[float]) -> tuple[floa
 def check_worst_errors(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     for count in (8, 5, 40):
-        scores, labels = rng.random(30), rng.random(30) < 0.5
-        expected, differences = find_worst_errors(scores, labels, count), labels - scores
+        scores = rng.random(30)
+        labels = rng.random(30) < 0.5
+        expected = find_worst_errors(scores, labels, count)
         assert_result(
             answer(scores.copy(), labels.copy(), count),
             expected,
             f"30 random scores and {count=}",
             (find_worst_errors(scores, ~labels, count), "Start from the largest error: argsort ascends."),
             (expected[::-1], "Order the indices by decreasing error."),
-            *((np.argsort(x)[:count], "Take the absolute value.") for x in (differences, -differences)),
+            (np.argsort(labels - scores)[:count], "Take the absolute value."),
+            (np.argsort(scores - labels)[:count], "Take the absolute value."),
         )
 
 
 def check_masked_loss(answer: Answer) -> None:
-    logits, labels = torch.randn(24, 5).to(select_device()), (torch.rand(24, 5) < 0.4).to(select_device())
-    logits, labels = logits.requires_grad_(), labels.float()
-    losses, counts = focal_loss(logits, labels), labels.cumsum(dim=1)
+    with select_device():
+        logits = torch.randn(24, 5, requires_grad=True)
+        labels = torch.rand(24, 5).round()
+    original_labels = labels.clone()
+    losses = focal_loss(logits, labels)
+    counts = labels.cumsum(dim=1)
+    is_negative = labels == 0
+    has_positive = labels.any(dim=1, keepdim=True)
     for weight in (0.0, 0.25):
-        actual = answer(logits, labels_copy := labels.clone(), weight)
         expected = compute_masked_loss(logits, labels, weight)
         incorrect_masks = [
             (counts > 0, "A positive is never unknown, and keeps its loss."),
             (counts > labels, "A positive is never unknown, even after another."),
-            ((counts[:, -1:] > 0) & (labels == 0), "A negative to the left of the first positive is known."),
-            ((labels.cumsum(dim=0) > 0) & (labels == 0), "Count along the categories, with dim=1."),
+            (has_positive & is_negative, "A negative to the left of the first positive is known."),
+            ((labels.cumsum(dim=0) > 0) & is_negative, "Count along the categories, with dim=1."),
         ]
+        actual = answer(logits, labels, weight)
+        if not torch.equal(labels, original_labels):
+            raise IncorrectAnswerError("Do not modify `labels`: the training loop still uses them.")
         assert_result(
             actual,
             expected,
@@ -63,29 +72,28 @@ def check_masked_loss(answer: Answer) -> None:
             (expected.mean(), "Return one loss for each logit."),
             (expected.sum(), "Return one loss for each logit."),
             (compute_masked_loss(logits, labels), "Multiply an unknown entry's loss by `weight`."),
-            *((torch.where(mask, weight, 1.0) * losses, hint) for mask, hint in incorrect_masks),
+            *[(torch.where(mask, weight, 1.0) * losses, hint) for mask, hint in incorrect_masks],
         )
         if not getattr(actual, "requires_grad", False):
             raise IncorrectAnswerError("The loss has no gradient. Use only PyTorch operations on `logits`.")
-        if not torch.equal(labels_copy, labels):
-            raise IncorrectAnswerError("Do not modify `labels`: the training loop still uses them.")
 
 
 def check_seed_interval(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     for seed_count in (3, 8):
-        first = rng.normal(30, 2, seed_count)
-        second = first + rng.normal(1, 0.5, seed_count)
-        mean, low, high = compute_seed_interval(first.tolist(), second.tolist())
-        offsets, standard_error = np.array([0, -1, 1]), stats.sem(second - first)
+        first, second = rng.normal(30, 2, (2, seed_count)).tolist()
+        expected = compute_seed_interval(first, second)
+        mean = expected[0]
+        margins = np.subtract(expected, mean)  # 0, minus the margin, plus the margin
+        t_quantile = stats.t.ppf(0.975, seed_count - 1)
         assert_result(
-            answer(first.tolist(), second.tolist()),
-            (mean, low, high),
+            answer(first, second),
+            expected,
             f"{seed_count} seeds",
-            ((-mean, -high, -low), "Subtract `first` from `second`."),
-            (mean + offsets * 1.96 * standard_error, "With few seeds, Student's t is far above 1.96."),
-            (mean + offsets * (high - mean) * np.sqrt(1 - 1 / seed_count), "Use `std(ddof=1)`."),
-            (mean + offsets * (high - mean) * np.sqrt(seed_count), "Divide by the square root of n."),
+            (margins - mean, "Subtract `first` from `second`."),
+            (mean + margins * 1.96 / t_quantile, "With few seeds, Student's t is far above 1.96."),
+            (mean + margins * np.sqrt(1 - 1 / seed_count), "Use `std(ddof=1)`."),
+            (mean + margins * np.sqrt(seed_count), "Divide by the square root of n."),
         )
 
 
