@@ -8,7 +8,7 @@ assert np.allclose(control_scores, control_scores.iloc[0], atol=1e-4)
 
 # "With the scene, each row's highest score is its own label." It holds for three people and backgrounds.
 assert (np.diag(scene_scores) > np.diag(control_scores) + 0.2).all()
-for table in [scene_scores, *(score_scenes(context.draw_ambiguous_scenes(seed)) for seed in (1, 2))]:
+for table in [scene_scores, *(score_scenes(lesson_07.draw_ambiguous_scenes(seed)) for seed in (1, 2))]:
     assert table.idxmax(axis=1).tolist() == list(scenes)
 
 # "paint over the cake. As a control, paint over as much of the sky."

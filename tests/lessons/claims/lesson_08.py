@@ -1,7 +1,7 @@
 """The claims of lesson 08. This runs in its kernel, after the last cell."""
 
 # "The stand-in's five categories", in the order in which the annotator reads them
-assert list(categories) == list(report.categories.index) == list(project.CUES)
+assert list(categories) == list(report.categories.index) == list(lesson_08.CUES)
 
 # "Every category needs some in every split."
 assert positive_counts.min(axis=None) >= 5
