@@ -49,9 +49,9 @@ assert biased_scores["both"] > biased_scores["book only"] + 0.05
 # "The first model gets nearly everyone right"
 assert groups["unbiased data"].min() > 0.9
 
-# "still right where book and balloon agree, and is far worse where they do not"
+# "still right where book and balloon agree, and is far worse in both groups where they do not"
 assert groups["biased data"][["neither", "both"]].min() > 0.9
-assert groups["biased data"][["balloon only", "book only"]].mean() < 0.75
+assert groups["biased data"][["balloon only", "book only"]].max() < 0.75
 
 # "Anticipation would fall to about random scores"
 assert (ap.loc["Anticipation", ["face", "body"]] < ap.loc["Anticipation", "random scores"] + 12).all()
