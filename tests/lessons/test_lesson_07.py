@@ -7,20 +7,15 @@ from lesson_utils import NOTEBOOKS, grade_code, grade_edit
 import amsa_lib as amsa
 
 WRONG_EDITS = [  # exercise, old, new, the start of the feedback
-    ("7.1", "order[:index]", "order[:0]", "That is each branch's gain when it comes first"),
-    ("7.1", "frozenset(order[:index])", "frozenset(order) - {branch}", "That is each branch's gain when it"),
-    ("7.1", "/ len(orders)", "/ 6", "For random scores of 4 branches"),
-    ("7.1", "totals[branch] +=", "totals[branch] -=", "A gain is the score with the branch minus"),
-    ("7.1", "[totals[branch] / len(orders) for branch in branches]", "totals", "Return a list"),
-    ("7.2", "accuracies[label, cue]", "accuracies[cue, label]", "The row is the label"),
-    ("7.2", "(predictions[in_group] == label)", "predictions[in_group]", "Where the label is absent"),
-    ("7.2", "[in_group] == label", "[in_group] != label", "That is the error rate"),
-    ("7.2", "np.full((2, 2), np.nan)", "np.zeros((2, 2))", "An empty group's accuracy is NaN"),
-    ("7.3", "largest_size - len(group)", "largest_size", "Add only as many rows"),
-    ("7.3", ", random_state=seed", "", "Two calls with the same seed"),
-    ("7.3", "random_state=seed", "random_state=0", "Seeds 0 and 1"),
-    ("7.3", "group.sample(", "group.sample(1, random_state=seed).sample(", "One row fills"),
-    ("7.3", "replace=True, ", "", "Your line `parts.append("),
+    ("7.1", "accuracies[label, cue]", "accuracies[cue, label]", "The row is the label"),
+    ("7.1", "(predictions[in_group] == label)", "predictions[in_group]", "Where the label is absent"),
+    ("7.1", "[in_group] == label", "[in_group] != label", "That is the error rate"),
+    ("7.1", "np.full((2, 2), np.nan)", "np.zeros((2, 2))", "An empty group's accuracy is NaN"),
+    ("7.2", "largest_size - len(group)", "largest_size", "Add only as many rows"),
+    ("7.2", ", random_state=seed", "", "Two calls with the same seed"),
+    ("7.2", "random_state=seed", "random_state=0", "Seeds 0 and 1"),
+    ("7.2", "group.sample(", "group.sample(1, random_state=seed).sample(", "One row fills"),
+    ("7.2", "replace=True, ", "", "Your line `parts.append("),
 ]
 ASSIGNMENT = nbformat.read(NOTEBOOKS / "assignments" / "assignment_4_context_and_bias.ipynb", 4)
 ASSIGNMENT_CELLS = {cell.id: cell.source for cell in ASSIGNMENT.cells if cell.cell_type == "code"}
@@ -38,7 +33,7 @@ def balance_groups(rows, columns, seed):
     groups = rows.groupby(columns)
     return groups.sample(groups.size().{size}(), replace=True, random_state=seed)
 """
-    assert hint in grade_code("7.3", code)
+    assert hint in grade_code("7.2", code)
 
 
 def test_balance_check_accepts_duplicates_that_cycle_through_a_shuffled_group():
@@ -48,7 +43,7 @@ def balance_groups(rows, columns, seed):
     indices = np.arange(max(map(len, groups)))
     return pd.concat([group.iloc[indices % len(group)] for group in groups], ignore_index=True)
 """
-    assert grade_code("7.3", code) == "Correct."
+    assert grade_code("7.2", code) == "Correct."
 
 
 def test_assignment_methods_help_with_every_seed():

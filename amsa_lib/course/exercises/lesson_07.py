@@ -1,51 +1,9 @@
 """Lesson 07's exercises: the solution and the check of each."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
-import torch
 
-from amsa_lib.constants import BRANCHES
 from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
-
-
-def compute_shapley_values(scores: dict[frozenset[str], float], branches: list[str]) -> list[float]:
-    from itertools import permutations
-
-    orders = list(permutations(branches))
-    totals = dict.fromkeys(branches, 0.0)
-    for order in orders:
-        for index, branch in enumerate(order):
-            subset = frozenset(order[:index])
-            totals[branch] += scores[subset | {branch}] - scores[subset]
-    return [totals[branch] / len(orders) for branch in branches]
-
-
-def check_shapley_values(answer: Answer) -> None:
-    branches = [*BRANCHES, "depth"]  # four, so that an answer for exactly three fails
-    subsets: list[frozenset[str]] = [frozenset()]
-    for branch in branches:
-        subsets += [subset | {branch} for subset in subsets]
-    scores = {subset: torch.rand(1).item() for subset in subsets}
-    gains = pd.DataFrame()  # a column for each branch, from the smallest subset without it to the largest
-    for branch in branches:
-        gains[branch] = [
-            scores[subset | {branch}] - scores[subset] for subset in subsets if branch not in subset
-        ]
-    expected = compute_shapley_values(scores, branches)
-    result = answer(scores, branches)
-    if isinstance(result, Mapping):
-        raise IncorrectAnswerError("Return a list of the values in the order of `branches`, not a dict.")
-    assert_result(
-        result,
-        expected,
-        "random scores of 4 branches",
-        (gains.iloc[0], "That is each branch's gain when it comes first. Average over all orders."),
-        (gains.iloc[-1], "That is each branch's gain when it comes last. Average over all orders."),
-        (gains.mean(), "Average over the orders, not the subsets: some subsets occur more often."),
-        (np.negative(expected), "A gain is the score with the branch minus the score without it."),
-    )
 
 
 def compute_group_accuracies(labels: np.ndarray, predictions: np.ndarray, has_cue: np.ndarray) -> np.ndarray:
@@ -109,7 +67,6 @@ def check_balance_groups(answer: Answer) -> None:
 
 
 EXERCISES = [
-    Exercise(compute_shapley_values, check_shapley_values),
     Exercise(compute_group_accuracies, check_group_accuracies),
     Exercise(balance_groups, check_balance_groups),
 ]

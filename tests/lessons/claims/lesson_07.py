@@ -33,11 +33,8 @@ assert ap_gains.loc["context", "body labels"] > 30
 assert recorded["high"]["face"] < -1
 assert (recorded["high"][["face + body", "face + context", "body + context"]] > 0).all()
 
-# "The values sum to the full model's gain over random scores."
-assert np.isclose(shapley_values.sum(), full_map - random_map)
-
-# "Every branch earns a share, and the face earns the least"
-assert shapley_values.min() > 1 and shapley_values.idxmin() == "face"
+# "Even the face, the weakest alone, is well above random scores"
+assert recorded["map"][branches].idxmin() == "face" and face_map > random_map + 5
 
 # "Validation looks excellent."
 assert val_result["ap"] > 90 > val_result["random"] + 20
