@@ -8,7 +8,7 @@ assert np.allclose(control_scores, control_scores.iloc[0], atol=1e-4)
 
 # "With the scene, each row's highest score is its own label." It holds for three people and backgrounds.
 assert (np.diag(scene_scores) > np.diag(control_scores) + 0.2).all()
-for table in [scene_scores, *(score_scenes(context.draw_ambiguous_scenes(seed)) for seed in (1, 2))]:
+for table in [scene_scores, *(score_scenes(lesson_07.draw_ambiguous_scenes(seed)) for seed in (1, 2))]:
     assert table.idxmax(axis=1).tolist() == list(scenes)
 
 # "paint over the cake. As a control, paint over as much of the sky."
@@ -33,11 +33,8 @@ assert ap_gains.loc["context", "body labels"] > 30
 assert recorded["high"]["face"] < -1
 assert (recorded["high"][["face + body", "face + context", "body + context"]] > 0).all()
 
-# "The values sum to the full model's gain over random scores."
-assert np.isclose(shapley_values.sum(), full_map - random_map)
-
-# "Every branch earns a share, and the face earns the least"
-assert shapley_values.min() > 1 and shapley_values.idxmin() == "face"
+# "Even the face, the weakest alone, is well above random scores"
+assert recorded["map"][branches].idxmin() == "face" and face_map > random_map + 5
 
 # "Validation looks excellent."
 assert val_result["ap"] > 90 > val_result["random"] + 20
@@ -49,9 +46,9 @@ assert biased_scores["both"] > biased_scores["book only"] + 0.05
 # "The first model gets nearly everyone right"
 assert groups["unbiased data"].min() > 0.9
 
-# "still right where book and balloon agree, and is far worse where they do not"
+# "still right where book and balloon agree, and is far worse in both groups where they do not"
 assert groups["biased data"][["neither", "both"]].min() > 0.9
-assert groups["biased data"][["balloon only", "book only"]].mean() < 0.75
+assert groups["biased data"][["balloon only", "book only"]].max() < 0.75
 
 # "Anticipation would fall to about random scores"
 assert (ap.loc["Anticipation", ["face", "body"]] < ap.loc["Anticipation", "random scores"] + 12).all()
