@@ -11,20 +11,20 @@ from amsa_lib.course.checks import grade_answer
 from amsa_lib.course.exercises import lesson_03, lesson_04
 from amsa_lib.models.heads import AdaptiveHead
 
-WEIGHTED_SUM = '0.5 * f["face"] + 0.2 * f["body"] + 0.3 * f["context"]'
-MATRIX_PRODUCT = "torch.matmul(torch.stack(list(f.values()), dim=2), {})"
+WEIGHTED_SUM = "0.5 * f_face + 0.2 * f_body + 0.3 * f_context"
+MATRIX_PRODUCT = "torch.matmul(torch.stack([f_face, f_body, f_context], dim=2), {})"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("4.1", "nn.ModuleDict(encoders)", "encoders", "no parameter encoders"),
     ("4.1", "with_face, without_face)", "without_face, with_face)", "swapped"),
     ("4.1", "has_face[:, None]", "has_face.any()", "for each person"),
-    ("4.1", '0.4 * f["body"] + 0.6', '0.2 * f["body"] + 0.3', "step 2"),
+    ("4.1", "0.4 * f_body + 0.6", "0.2 * f_body + 0.3", "step 2"),
     ("4.1", "4 * y - 2", "y", "Center"),
     ("4.1", ".sigmoid()", "", "Apply the sigmoid"),
     ("4.1", ".relu()", "", "Apply a ReLU"),
     ("4.1", "outputs[:, :-3], ", "outputs[:, :-3].sigmoid(), ", "Return logits"),
     ("4.1", "outputs[:, -3:]", "outputs[:, :3]", "VAD"),
     ("4.1", "outputs[:, :-3], outputs[:, -3:]", "outputs", "tuple"),
-    ("4.1", "[b](x))", "[b](x).detach())", "no gradient"),
+    ("4.1", "(body))", "(body).detach())", "no gradient"),
     ("4.2", "alpha, 1 - alpha", "1 - alpha, alpha", "weight of the positives"),
     ("4.2", "alpha_t *", "alpha *", "negative's weight"),
     ("4.2", "(1 - p_t) ** gamma * ", "", "factor"),
@@ -45,6 +45,7 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
         "not 1",
     ),
     ("4.3", "tensor.to(device)", "tensor", "In step 1"),
+    ("4.3", 'batch["face"], batch["body"]', 'batch["body"], batch["face"]', "the weights after"),
     ("4.3", "model.train()", "pass", "model.train()"),
     ("4.3", " / len(loader)", "", "batch count"),
     ("4.3", "total_loss / len(loader)", "loss.item()", "mean loss"),
@@ -114,7 +115,7 @@ def test_model_solution_matches_the_package_head():
         {name: encoder.feature_size for name, encoder in model.encoders.items()}, 7, 32, dropout=0
     )
     assert not head.load_state_dict(model.state_dict(), strict=False).missing_keys
-    crops, has_face = torch.randn(3, 6, 3, 2, 2), torch.arange(6) > 1
+    crops, has_face = torch.randn(3, 6, 12), torch.arange(6) > 1
     features = {name: encoder(x) for (name, encoder), x in zip(model.encoders.items(), crops, strict=True)}
     torch.testing.assert_close(torch.cat(model(*crops, has_face), dim=1), head(features, has_face))
 

@@ -21,17 +21,22 @@ def check_average_precision(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     scores = rng.random(60)
     labels = rng.random(60) < scores**2
+    expected = compute_average_precision(labels, scores)
     assert_result(
         answer(labels.copy(), scores.copy()),
-        expected := compute_average_precision(labels, scores),
+        expected,
         "60 people with distinct scores",
         (compute_average_precision(labels, -scores), "Rank the highest score first."),
         (expected * labels.mean(), "Divide by the number of positives, not of people."),
         (100 * expected, "Return a fraction, not a percentage."),
     )
-    for tied in (scores.round(1), np.full(60, 0.5)):
-        actual, expected = answer(labels.copy(), tied.copy()), compute_average_precision(labels, tied)
-        assert_result(actual, expected, "tied scores", (actual, "Tied people pass a threshold together."))
+    for tied_scores in (scores.round(1), np.ones(60)):
+        if not is_close(
+            answer(labels.copy(), tied_scores.copy()), compute_average_precision(labels, tied_scores)
+        ):
+            raise IncorrectAnswerError(
+                "Tied people pass a threshold together. For tied scores, AP is incorrect."
+            )
     assert_result(answer(np.zeros(60, bool), scores), np.nan, "no positive", (0, "AP is undefined there."))
 
 
@@ -45,18 +50,24 @@ def compute_macro_f1(labels: np.ndarray, predicted_labels: np.ndarray) -> float:
 
 def check_macro_f1(answer: Answer) -> None:
     rng = np.random.default_rng(0)
-    labels = rng.random((80, 5)) < [0.6, 0.3, 0.1, 0.1, 0]
-    predicted = (labels ^ (rng.random((80, 5)) < 0.2)) & [True, True, True, False, True]
-    for count in (3, 4, 5):  # the fourth category is never predicted, and the fifth has no positive
-        pair = labels[:, :count], predicted[:, :count]
+    all_labels = rng.random((80, 5)) < [0.6, 0.3, 0.1, 0.1, 0]  # the fifth category has no positive
+    all_predicted = rng.random((80, 5)) < np.where(all_labels, 0.8, 0.2)
+    all_predicted[:, 3] = False  # the fourth is never predicted
+    for count in (3, 4, 5):
+        labels = all_labels[:, :count]
+        predicted = all_predicted[:, :count]
+        category_f1 = f1_score(labels, predicted, average=None)
         assert_result(
-            answer(pair[0].copy(), pair[1].copy()),
-            compute_macro_f1(*pair),
+            answer(labels.copy(), predicted.copy()),
+            compute_macro_f1(labels, predicted),
             f"80 people and {count} categories",
-            (f1_score(*pair, average="micro"), "That is micro F1. Compute an F1 for each category first."),
-            (compute_macro_f1(pair[0].T, pair[1].T), "Count over the people, for each category."),
-            (f1_score(*pair, average="macro"), "Exclude a category with no positive from the mean."),
-            (compute_macro_f1(labels[:, :3], predicted[:, :3]), "A category never predicted has an F1 of 0."),
+            (
+                f1_score(labels, predicted, average="micro"),
+                "That is micro F1. Compute an F1 for each category first.",
+            ),
+            (compute_macro_f1(labels.T, predicted.T), "Count over the people, for each category."),
+            (category_f1.mean(), "Exclude a category with no positive from the mean."),
+            (category_f1[:3].mean(), "A category never predicted has an F1 of 0."),
         )
 
 
@@ -69,40 +80,47 @@ def compute_bootstrap_interval(
     resampled_scores = []
     for _ in range(resample_count):
         drawn = rng.choice(len(members), size=len(members), replace=True)
-        resampled_scores.append(metric(np.concatenate([members[index] for index in drawn])))
-    estimate, margin = metric(np.arange(len(groups))), 1.96 * np.std(resampled_scores)
+        indices = np.concatenate([members[index] for index in drawn])
+        resampled_scores.append(metric(indices))
+    estimate = metric(np.arange(len(groups)))
+    margin = 1.96 * np.std(resampled_scores)
     return estimate - margin, estimate + margin
 
 
 def check_bootstrap_interval(answer: Answer) -> None:
     """Test the indices that `answer` passes to the metric, so that any use of the generator is accepted."""
-    rng = np.random.default_rng(0)
-    group_indices = rng.permutation(np.arange(30).repeat(rng.integers(1, 4, 30)))
-    groups, values = np.char.mod("image_%d.jpg", group_indices), 20 + rng.exponential(10, len(group_indices))
-    calls: list[tuple[np.ndarray, float]] = []  # each row's multiplicity, and the score
+    group_indices = np.arange(70) % 30  # 70 people, of whom the first 30 are one from each image
+    groups = np.char.mod("image_%d.jpg", group_indices)
+    values = 20 + np.random.default_rng(0).exponential(10, 70)
+    resamples = []  # how often each person was drawn
+    resampled_scores = []
 
     def compute_metric(indices: np.ndarray) -> float:
-        score = float(np.unique(values[indices]).sum() / len(indices))  # biased under resampling, as AP is
-        calls.append((np.bincount(indices, minlength=len(groups)), score))
+        score = np.unique(values[indices]).sum() / len(indices)  # biased under resampling, as AP is
+        draw_counts = np.bincount(indices, minlength=70)
+        if (draw_counts != 1).any():  # otherwise these are the original rows
+            resamples.append(draw_counts)
+            resampled_scores.append(score)
         return score
 
     actual = answer(compute_metric, groups.copy(), 400, 1)
-    resamples = [(row, score) for row, score in calls if (row != 1).any()]
-    counts = np.array([row for row, _ in resamples], int).reshape(-1, len(groups))
-    group_counts = counts[:, np.unique(group_indices, return_index=True)[1]]
-    for is_valid, hint in [
-        (counts.max(initial=0) > 1, "Draw with replacement, and keep every repeat of an image."),
-        (len(counts) == 400, f"For resample_count=400, `metric` got {len(counts)} resamples."),
-        ((counts == group_counts[:, group_indices]).all(), "Draw whole images, each with all of its people."),
-        ((group_counts.sum(axis=1) == 30).all(), "Draw as many images as there are distinct images."),
-        (len(np.unique(counts, axis=0)) == 400, "The resamples repeat. Create the generator only once."),
-        (is_close(answer(compute_metric, groups, 400, 1), actual), "One `seed` must give one interval."),
-    ]:
-        if not is_valid:
-            raise IncorrectAnswerError(hint)
-    margin = 1.96 * np.std([score for _, score in resamples])
+    counts = np.array(resamples)
+    if counts.max(initial=0) < 2:
+        raise IncorrectAnswerError("Draw with replacement, and keep every repeat of an image.")
+    if len(counts) != 400:
+        raise IncorrectAnswerError(f"For resample_count=400, `metric` got {len(counts)} resamples.")
+    image_counts = counts[:, :30]
+    if (counts != image_counts[:, group_indices]).any():
+        raise IncorrectAnswerError("Draw whole images, each with all of its people.")
+    if (image_counts.sum(axis=1) != 30).any():
+        raise IncorrectAnswerError("Draw as many images as there are distinct images.")
+    if len(np.unique(counts, axis=0)) != 400:
+        raise IncorrectAnswerError("The resamples repeat. Create the generator only once.")
+    margin = 1.96 * np.std(resampled_scores)
+    if not is_close(answer(compute_metric, groups, 400, 1), actual):
+        raise IncorrectAnswerError("One `seed` must give one interval.")
     hint = "Center it on the metric of the original rows, with 1.96 standard deviations on each side."
-    assert_result(actual, values.mean() + np.array([-margin, margin]), "30 images", (actual, hint))
+    assert_result(actual, values.mean() + [-margin, margin], "30 images", (actual, hint))
 
 
 EXERCISES = [

@@ -23,8 +23,16 @@ correlations = lesson.load_published_scores("ap").corrwith(statistics.counts["te
 assert len(correlations) == 4 and correlations.min() > 0.6, correlations
 
 # "EMOTIC's test split has fewer annotators, so fewer labels, and there the scores still run high"
-assert is_practice or report.scores.mean() > 1.1 * labels.mean()
-assert statistics.splits["labels_per_person"]["test"] < statistics.splits["labels_per_person"]["val"]
+# Platt scaling matches the mean score to validation's label rate, and EMOTIC's test split has a lower one.
+val_report = amsa.evaluate(model, subset, split="val")
+assert np.isclose(val_report.scores.mean(), val_report.labels.mean(), rtol=0.1)
+labels_per_person = statistics.splits["labels_per_person"]
+assert labels_per_person["val"] > 1.25 * labels_per_person["test"]
+# The scores that starter recorded for EMOTIC's mean features add up to more labels than a test person has.
+starter_label_count = sum(amsa.load("starter").record.mean_scores.values())
+assert starter_label_count > 1.1 * labels_per_person["test"], starter_label_count
+if not is_practice:
+    assert report.scores.mean() > 1.1 * labels.mean()
 
 # The claims on calibration and macro F1 hold for three training seeds.
 models = [model] + [amsa.train(subset, amsa.Config.preset("frozen", seed=s), on_epoch=None) for s in (1, 2)]
