@@ -7,10 +7,10 @@ from PIL import Image
 from amsa_lib.constants import BOX, FACE_BOX
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.predict import predict
-from amsa_lib.models.amsa import EmotionModel
+from amsa_lib.models.metadata import EmotionModel
 from amsa_lib.ops.boxes import box_area
-from amsa_lib.utils.image import ImageSource, read_image
-from amsa_lib.visualization.drawing import draw_boxes, resize_to_fit
+from amsa_lib.utils.image import ImageSource, read_image, resize_to_fit
+from amsa_lib.visualization.drawing import draw_boxes
 from amsa_lib.visualization.rendering import render_figure
 from amsa_lib.visualization.style import BASELINE_COLOR, BRANCH_COLORS, StyledFigure, apply_style
 

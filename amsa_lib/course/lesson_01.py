@@ -11,8 +11,9 @@ from torchvision.transforms.functional import pil_to_tensor
 from amsa_lib.constants import CATEGORIES
 from amsa_lib.course.plots import GALLERY_SIZE, draw_gallery
 from amsa_lib.course.widgets import InteractiveImage, create_dropdown, create_slider
+from amsa_lib.datasets.splits import select_split
 from amsa_lib.datasets.statistics import Statistics
-from amsa_lib.datasets.table import get_categories, select_split
+from amsa_lib.datasets.table import get_categories
 from amsa_lib.errors import AmsaError
 from amsa_lib.practice.person import Painter, draw_person
 from amsa_lib.visualization.rendering import render_figure

@@ -7,7 +7,8 @@ from PIL.Image import Resampling
 from amsa_lib.course.widgets import InteractiveImage, create_slider
 from amsa_lib.detection.mtcnn import WINDOW_SIZE, Detections, Level, pack_levels
 from amsa_lib.ops.boxes import box_intersection, box_iou, nms
-from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, overlay_heat_map, resize_to_fit
+from amsa_lib.utils.image import resize_to_fit
+from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, overlay_heat_map
 from amsa_lib.visualization.style import BODY_COLOR, ERROR_COLOR, FACE_COLOR, SECONDARY_COLOR
 
 

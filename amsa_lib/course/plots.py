@@ -17,8 +17,8 @@ from amsa_lib.datasets.regions import find_regions
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.ops.boxes import validate_boxes
-from amsa_lib.utils.image import read_image
-from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid, resize_to_fit
+from amsa_lib.utils.image import read_image, resize_to_fit
+from amsa_lib.visualization.drawing import add_title, draw_boxes, make_grid
 from amsa_lib.visualization.style import (
     BASELINE_COLOR,
     BRANCH_COLORS,
