@@ -23,4 +23,5 @@ from .practice import practice_set as practice_set
 from .training.initialization import initialize_head as initialize_head
 from .training.save import save_model as save_model
 from .training.train import train as train
+from .visualization.confusion import plot_confusion as plot_confusion
 from .visualization.samples import draw_sample_crops as draw_sample_crops

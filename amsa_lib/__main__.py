@@ -23,16 +23,18 @@ def run_train(args: argparse.Namespace) -> None:
     annotations = read_data(args)
     from amsa_lib.training.callbacks import log_epoch
     from amsa_lib.utils.logging import logger
+    from amsa_lib.utils.outputs import check_outputs, claim_output
     from amsa_lib.visualization.curves import plot_curves
 
     def on_epoch(history: "pd.DataFrame") -> None:
         log_epoch(history)
-        plot_curves(history, annotations["dataset"].iloc[0]).savefig(args.out / "curves.png")
+        plot_curves(history, annotations["dataset"].iloc[0]).savefig(claim_output(args.out, "curves.png"))
 
+    check_outputs(args.out, ["curves.png"])
     if not (args.out / "history.csv").exists():
-        args.out.mkdir(parents=True, exist_ok=True)
-        amsa.draw_sample_crops(annotations).save(args.out / "samples.jpg", quality=90)
-        logger.info(f"Check that {args.out / 'samples.jpg'} shows the right people with the right labels.")
+        path = claim_output(args.out, "samples.jpg")
+        amsa.draw_sample_crops(annotations).save(path, quality=90)
+        logger.info(f"Check that {path} shows the right people with the right labels.")
     model = amsa.train(annotations, config, args.out, on_epoch, log_with=args.log_with)
     logger.info(f"Kept epoch {model.record.best_epoch} in {args.out}.")
 
@@ -52,6 +54,13 @@ def run_experiment(args: argparse.Namespace) -> None:
 def run_evaluate(args: argparse.Namespace) -> None:
     report = amsa.evaluate(amsa.load(args.model), read_data(args), args.split)
     print(f"\n{report.categories.round(1).to_string(na_rep='-')}\n\n{report}")
+    if report.is_single_label:
+        from amsa_lib.utils.cache import get_cache_directory
+        from amsa_lib.utils.outputs import claim_output
+
+        path = claim_output(args.figure_directory or get_cache_directory() / "reports", "confusion.png")
+        amsa.plot_confusion(report).savefig(path)
+        print(f"\nThe confusion matrix is drawn in {path}.")
 
 
 def run_compare(args: argparse.Namespace) -> None:
@@ -65,14 +74,15 @@ def run_compare(args: argparse.Namespace) -> None:
 
 
 def run_predict(args: argparse.Namespace) -> None:
-    from amsa_lib.export.outputs import CSV_NAME, export_predictions
+    from amsa_lib.export.outputs import export_predictions
+    from amsa_lib.utils.outputs import PREDICTIONS_FILE
 
-    if (args.out / CSV_NAME).exists() and not args.overwrite:
-        raise AmsaError(f"{args.out / CSV_NAME} exists. Choose another --out, or add --overwrite.")
-    options = args.box, args.fps, args.branches, args.explore
-    table = export_predictions(amsa.load(args.model), args.source, args.out, *options)
-    result = f"{len(table):,} prediction{'s' * (len(table) != 1)}" if len(table) else "Found nobody"
-    print(f"{result}: see {CSV_NAME} and the annotated files in {args.out}.")
+    if (args.out / PREDICTIONS_FILE).exists() and not args.overwrite:
+        raise AmsaError(f"{args.out / PREDICTIONS_FILE} exists. Choose another --out, or add --overwrite.")
+    model = amsa.load(args.model)
+    table = export_predictions(model, args.source, args.out, args.box, args.fps, args.branches, args.explore)
+    result = {0: "Found nobody", 1: "1 prediction"}.get(len(table), f"{len(table):,} predictions")
+    print(f"{result}: see {PREDICTIONS_FILE} and the annotated files in {args.out}.")
 
 
 def read_data(args: argparse.Namespace) -> "pd.DataFrame":
@@ -80,9 +90,10 @@ def read_data(args: argparse.Namespace) -> "pd.DataFrame":
     from amsa_lib.practice import resolve_data_path
 
     checkpoint = read_checkpoint(args.out) if "out" in args else None
-    is_padded = checkpoint and checkpoint.record.categories == CATEGORIES  # as by read_emotic
-    categories = args.categories or (CATEGORIES if is_padded else None)
-    return amsa.read_annotations(resolve_data_path(args.data), categories)
+    path = resolve_data_path(args.data)
+    if not args.categories and checkpoint and checkpoint.record.categories == CATEGORIES:
+        return amsa.read_emotic(path)  # which pads a user's table to the run's 26 categories
+    return amsa.read_annotations(path, args.categories)
 
 
 def build_config(args: argparse.Namespace) -> Config:
@@ -95,7 +106,7 @@ def parse_setting(text: str) -> tuple[str, Any]:
     name, value = text.split("=", 1)
     if isinstance(getattr(Config(), name, ""), str):
         return name, value
-    return name, json.loads(value if value.startswith("{") else value.lower())
+    return name, json.loads(value if '"' in value else value.lower())
 
 
 def parse_path(text: str) -> Path:
@@ -125,6 +136,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("evaluate", parents=[data, split], help="score a model beside chance")
     command.add_argument("model", help=model_help)
+    figure_help = "the directory for confusion.png, with one label a person (default: the cache)"
+    command.add_argument("--out", type=parse_path, dest="figure_directory", metavar="OUT", help=figure_help)
     command.set_defaults(run=run_evaluate)
 
     command = commands.add_parser("compare", parents=[data, split], help="compare two models, paired")

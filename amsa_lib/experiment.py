@@ -21,8 +21,13 @@ from amsa_lib.models.amsa import AMSA
 from amsa_lib.training.train import train
 from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.logging import is_main_process, logger, show_progress
+from amsa_lib.utils.outputs import check_outputs, claim_output
 
 type Tables = dict[str, pd.DataFrame]
+OUTPUT_FILES = [
+    "about.json", "ablation.csv", "effects.csv", "categories.csv", "branches.csv",
+    "fusion.csv", "fusion_search.csv"
+]  # fmt: skip
 WEIGHT_GRID = [0, 0.25, 0.5, 0.75, 1]
 
 
@@ -41,6 +46,7 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
         raise AmsaError(f"seeds must be at least 1, got {seeds}.")
     if config.initial_weights or not (config.body and config.context):
         raise AmsaError("An experiment requires body=True, context=True and no initial_weights.")
+    check_outputs(directory, OUTPUT_FILES)
     tables = run_ablation(people, config, directory / "runs", seeds)
     tables |= run_branch_ablation(people, config, directory / "runs" / "branches", seeds)
     if config.fusion != "ridge":
@@ -48,9 +54,10 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
     if is_main_process():
         about = {"data": test_rows["dataset"].iloc[0], "test_people": len(test_rows), "seeds": seeds}
         about["config"] = asdict(config)
-        write_atomically(directory / "about.json", json.dumps(about, indent=1).encode())
+        write_atomically(claim_output(directory, "about.json"), json.dumps(about, indent=1).encode())
         for name, table in tables.items():
-            write_atomically(directory / f"{name}.csv", table.round(4).to_csv(lineterminator="\n").encode())
+            content = table.round(4).to_csv(lineterminator="\n")
+            write_atomically(claim_output(directory, f"{name}.csv"), content.encode())
     return tables
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from copies import measure_copy_errors
 from crossval import cross_validate
 from emotic_statistics import compute_statistics
 from heat_maps import run_deletion_test
@@ -31,7 +32,6 @@ import amsa_lib as amsa
 from amsa_lib.checkpoint.format import serialize_metadata
 from amsa_lib.checkpoint.load import SHIPPED_DIRECTORY
 from amsa_lib.constants import BOX, BRANCHES, DATA_DIRECTORY, SPLITS
-from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
 from amsa_lib.datasets.splits import resolve_splits, select_split
 from amsa_lib.evaluation.comparison import tabulate_settings
 from amsa_lib.experiment import run_ablation, run_branch_ablation, search_fusion_weights
@@ -204,15 +204,7 @@ def record_outside(annotations: pd.DataFrame, runs: Path) -> None:
 
 
 def record_duplicates(annotations: pd.DataFrame, runs: Path) -> None:
-    """The number of pairs of different files whose perceptual hashes differ in at most so many bits."""
-    ids = identify_images(annotations[annotations["has_image"]]).unique().tolist()
-    pairs = {
-        bits: len(
-            {frozenset((i, j)) for i, x in enumerate(find_matches(ids, ids, bits)) for j in x if i != j}
-        )
-        for bits in (2, COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, 78, 90)
-    }
-    write_table("duplicates", pd.DataFrame({"pairs": pairs, "images": len(ids)}).rename_axis("bits"))
+    write_table("duplicates", measure_copy_errors(annotations))
 
 
 def record_branches(annotations: pd.DataFrame, runs: Path) -> None:

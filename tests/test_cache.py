@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 import amsa_lib as amsa
-from amsa_lib.datasets.readers.files import extract_archive
+from amsa_lib.datasets.readers.archives import extract_archive
 from amsa_lib.utils.cache import FileCache, evict_entries
 from amsa_lib.utils.hashing import hash_values
 

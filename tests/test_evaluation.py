@@ -11,7 +11,6 @@ from amsa_lib.__main__ import main
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.evaluation.comparison import compute_paired_interval
 from amsa_lib.experiment import search_fusion_weights
-from amsa_lib.inference.calibration import fit_decision_rule
 from amsa_lib.inference.outputs import run_inference
 
 
@@ -57,14 +56,29 @@ def test_value_shared_by_age_and_gender_gives_two_groups(tiny_annotations, tiny_
     assert groups["people"][["Unknown (age)", "Unknown (gender)", "Female"]].tolist() == [14, 7, 7]
 
 
-def test_evaluate_scores_equals_evaluate(tiny_annotations, tiny_run):
-    """Scores alone give no usual score, so the model too measures evidence from the validation mean."""
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_evaluate_scores_equals_evaluate(report, tiny_annotations, tiny_run, is_calibrated):
     model = amsa.load(tiny_run)
-    val_set, test_set = (amsa.EmotionDataset(tiny_annotations, x, model.config) for x in ("val", "test"))
-    val_logits, (logits, vad, _) = run_inference(model, val_set).logits, run_inference(model, test_set)
-    model.record = fit_decision_rule(model.record, val_logits, val_set.labels)
-    actual = amsa.evaluate_scores(tiny_annotations, logits, vad, val_scores=val_logits)
-    pd.testing.assert_frame_equal(actual.summary, amsa.evaluate(model, tiny_annotations).summary)
+    logits, vad, _ = run_inference(model, amsa.EmotionDataset(tiny_annotations, "test", model.config))
+    scores = report.predictions[amsa.CATEGORIES] if is_calibrated else logits
+    actual = amsa.evaluate_scores(tiny_annotations, scores, vad, record=model.record)
+    pd.testing.assert_frame_equal(actual.summary, report.summary)
+    assert actual.predictions["labels"].equals(report.predictions["labels"])
+
+
+def test_val_scores_fit_the_models_calibration_and_thresholds(tiny_annotations, tiny_run):
+    model = amsa.load(tiny_run)
+    val_logits = run_inference(model, amsa.EmotionDataset(tiny_annotations, "val", model.config)).logits
+    actual = amsa.evaluate_scores(tiny_annotations, val_logits, split="val", val_scores=val_logits).record
+    assert actual.thresholds == pytest.approx(model.record.thresholds)
+    assert actual.calibration_slopes == pytest.approx(model.record.calibration_slopes)
+
+
+def test_evaluate_scores_matches_columns_by_name(tiny_annotations):
+    scores = tiny_annotations.query("split == 'test'")[amsa.CATEGORIES[::-1]].rename(columns=str.lower)
+    assert amsa.evaluate_scores(tiny_annotations, scores).summary["score"]["mAP"] == pytest.approx(100)
+    with pytest.raises(amsa.AmsaError, match="no column for Anger"):
+        amsa.evaluate_scores(tiny_annotations, scores.rename(columns={"anger": "rage"}))
 
 
 def test_evaluate_scores_accepts_logits_and_no_vad(report, tiny_annotations):

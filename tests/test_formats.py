@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 import amsa_lib as amsa
 from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
 from amsa_lib.datasets.preprocessing import preprocess_annotations
-from amsa_lib.datasets.readers import csv_table, files
+from amsa_lib.datasets.readers import archives, csv_file
 from amsa_lib.datasets.table import get_categories, list_label_columns
 
 COLUMNS = list_label_columns()
@@ -199,7 +200,7 @@ def test_archive_cannot_write_outside_its_directory(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "data.zip", "w") as archive:
         for name in ("../../up.txt", "..\\..\\back.txt", str(tmp_path / "absolute.txt")):
             archive.writestr(name, "text")
-    directory = files.extract_archive(tmp_path / "data.zip")
+    directory = archives.extract_archive(tmp_path / "data.zip")
     assert [file.is_relative_to(directory) for file in tmp_path.rglob("*.txt")] == [True] * 3
 
 
@@ -207,8 +208,8 @@ def test_size_limits_and_truncated_archives_are_refused(
     tiny_directory, tiny_annotations, tmp_path, monkeypatch
 ):
     archive = Path(write_one_archive(tiny_directory, tiny_annotations, tmp_path))
-    monkeypatch.setattr(files, "MAX_EXTRACTED_BYTES", 1000)
-    monkeypatch.setattr(csv_table, "MAX_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_EXTRACTED_BYTES", 1000)
+    monkeypatch.setattr(csv_file, "MAX_BYTES", 1000)
     with pytest.raises(amsa.AmsaError, match="too large to extract"):
         amsa.read_emotic(archive)
     archive.write_bytes(archive.read_bytes()[:5000])

@@ -108,16 +108,23 @@ def test_attention_is_read_at_every_block(starter, make_config, astronaut):
     )
 
 
+def is_peak_on_prop(heat_map, row):
+    y, x = np.unravel_index(heat_map.argmax(), heat_map.shape)
+    return row["x1_prop"] <= x <= row["x2_prop"] and row["y1_prop"] <= y <= row["y2_prop"]
+
+
 def test_context_map_peaks_on_the_planted_prop(practice_annotations, practice_model):
     props = pd.read_csv(amsa.practice_set() / "causes.csv").query("branch == 'context' and person == 0")
-    rows, hits = practice_annotations.query("split == 'test'").drop_duplicates("filename"), []
-    for _, row in rows.merge(props, on="filename", suffixes=("", "_prop"))[:40].iterrows():
+    rows = practice_annotations.query("split == 'test'").drop_duplicates("filename")
+    rng = np.random.default_rng(0)
+    hits = []
+    for _, row in rows.merge(props, on="filename", suffixes=("", "_prop")).iterrows():
         heat_map = amsa.grad_cam(practice_model, row["path"], row[BOX])[
             amsa.CATEGORIES.index(row["category"])
         ]
-        y, x = np.unravel_index(heat_map.argmax(), heat_map.shape)
-        hits.append(row["x1_prop"] <= x <= row["x2_prop"] and row["y1_prop"] <= y <= row["y2_prop"])
-    assert len(hits) == 40 and np.mean(hits) >= 0.9
+        hits.append([is_peak_on_prop(heat_map, row), is_peak_on_prop(rng.random(heat_map.shape), row)])
+    hit_rate, random_hit_rate = np.mean(hits, axis=0)
+    assert len(hits) > 50 and hit_rate >= 0.9 and random_hit_rate < 0.3
 
 
 @pytest.mark.parametrize("submodule", ["head", "encoders.context"])
@@ -151,14 +158,20 @@ def test_attention_value_map_is_the_gradient_of_a_value_mask(clip, astronaut):
     def scale_values(module, arguments, qkv):
         return torch.cat([qkv[..., :-768], mask * qkv[..., -768:]], dim=-1)
 
-    with encoder.backbone.blocks[-1].attn.qkv.register_forward_hook(scale_values):
+    block = encoder.backbone.blocks[-1]
+    token_norms = []
+    with (
+        block.attn.qkv.register_forward_hook(scale_values),
+        block.register_forward_pre_hook(lambda _, arguments: token_norms.append(arguments[0][0].norm(dim=1))),
+    ):
         logits, _ = clip.forward_head(features | {"face": encoder(inputs["face"])}, inputs["has_face"])
     (expected,) = torch.autograd.grad(logits[0, 16], mask)
     trace = trace_encoder(encoder, inputs["face"], "attention-value")
     jacobian = compute_head_gradients(clip, features | {"face": trace.embedding}, inputs["has_face"], "face")
     actual = trace.compute_maps(jacobian)[0][16].flatten()
-    assert 180 < actual.count_nonzero() < 196  # a few tokens store global information
-    torch.testing.assert_close(actual, expected[1:, 0] * (actual != 0), atol=1e-5, rtol=1e-3)
+    is_global = token_norms[0] >= 2 * token_norms[0].median()  # from the model, and not from the map
+    assert 0 < is_global[1:].sum() < 16
+    torch.testing.assert_close(actual, expected[:, 0].masked_fill(is_global, 0)[1:], atol=1e-5, rtol=1e-3)
 
 
 def test_attention_value_marks_the_smile(clip, astronaut):

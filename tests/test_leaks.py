@@ -10,7 +10,6 @@ from conftest import interrupt_training
 from PIL import Image, ImageOps
 
 import amsa_lib as amsa
-from amsa_lib.datasets.duplicates import COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE, find_matches, identify_images
 from amsa_lib.datasets.splits import select_split
 from amsa_lib.datasets.table import list_label_columns
 
@@ -113,6 +112,39 @@ def test_edited_copies_are_excluded_and_counted(table, tiny_run, tmp_path, suffi
     assert len(select_split(annotations.assign(dataset="EMOTIC"), "test")) == 14 + 8
 
 
+def test_emotic_is_exempt_only_from_its_own_splits(table, tiny_annotations, make_config, tmp_path):
+    """A model that trained on re-saved test photos must not be scored on them."""
+    test_filenames = table.query("split == 'test'")["filename"].unique()
+    for name in test_filenames[:6]:
+        Image.open(tmp_path / name).copy().save(tmp_path / name, quality=60)
+    own_table = table.assign(split=table["split"].mask(table["filename"].isin(test_filenames[:6]), "train"))
+    model = amsa.train(read_table(own_table, tmp_path), make_config("frozen", face=False))
+    report = amsa.evaluate(model, tiny_annotations.assign(dataset="EMOTIC"))
+    assert set(report.annotations["filename"]) == set(test_filenames[6:])
+
+
+def test_gray_images_are_other_data(table, make_config, tmp_path):
+    config = make_config("frozen", face=False)
+    amsa.train(read_table(table, tmp_path), config, tmp_path / "run")
+    for name in table["filename"].unique():
+        Image.open(tmp_path / name).convert("L").save(tmp_path / name, quality=95)
+    with pytest.raises(amsa.AmsaError, match="other data"):
+        amsa.train(read_table(table, tmp_path), config, tmp_path / "run")
+
+
+def test_save_model_records_each_dataset_despite_an_equal_validation_map(
+    tiny_annotations, make_config, tmp_path
+):
+    train_paths = tiny_annotations.query("split == 'train'")["path"].unique()
+    model = amsa.AMSA(make_config("frozen", face=False))
+    for index, omitted_paths in enumerate([train_paths[:12], train_paths[12:]]):
+        amsa.save_model(
+            model, tmp_path / f"{index}", tiny_annotations[~tiny_annotations["path"].isin(omitted_paths)]
+        )
+    report = amsa.evaluate(amsa.load(tmp_path / "1"), tiny_annotations.assign(split="test"))
+    assert set(report.annotations["path"]) == set(tiny_annotations.query("split == 'test'")["path"])
+
+
 def test_new_metadata_changes_neither_split_nor_report(table, make_config, tmp_path):
     before = read_table(table.drop(columns="split"), tmp_path)
     model = amsa.train(before, make_config("frozen", face=False))
@@ -138,10 +170,3 @@ def test_automatic_split_keeps_neighboring_frames_together(table, tmp_path):
     )
     assert (annotations.groupby(annotations["filename"].str[1:])["split"].nunique() == 1).all()
     assert annotations["split"].nunique() == 3 and not annotations["is_leaked"].any()
-
-
-def test_distinct_photos_never_match(emotic):
-    """docs/data.md gives these counts. The two pairs are copies of one photo under two COCO ids."""
-    ids = identify_images(emotic[emotic["has_image"]].drop_duplicates("path")).tolist()
-    for distance in (COPY_DISTANCE, NEAR_DUPLICATE_DISTANCE):
-        assert (len(ids), sum(len(x) - 1 for x in find_matches(ids, ids, distance)) // 2) == (1447, 2)

@@ -1,4 +1,4 @@
-"""Runs that 0.1.0 and 0.2.0 wrote. Each format's generate.py made all of its runs but `pretrained`."""
+"""Runs that 0.1.0 to 0.3.0 wrote. Each format's generate.py made all of its runs but `pretrained`."""
 
 import json
 import shutil
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fixtures.format2.generate import RUNS
+from fixtures.format3.generate import write_layout
 
 import amsa_lib as amsa
 from amsa_lib.checkpoint.migration import migrate_run
@@ -15,6 +16,7 @@ from amsa_lib.constants import BOX, VAD
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 FORMAT_2 = FIXTURES.with_name("format2")
+FORMAT_3 = FIXTURES.with_name("format3")
 
 
 def assert_scores_match(predictions, name, directory=FIXTURES):
@@ -79,23 +81,55 @@ def test_replaced_se_blocks_stay_replaced(backbone, expected):
     assert metadata["config"]["cbam_replaces_se"] is expected
 
 
-@pytest.mark.parametrize("name", ["adaptive", "ridge", "custom", "adaptive_unfinished", "custom_unfinished"])
-def test_format_2_run_gives_its_scores(tiny_annotations, tmp_path, name):
-    directory, setting = shutil.copytree(FORMAT_2 / name, tmp_path / "run"), name.removesuffix("_unfinished")
+def check_stored_run(fixtures, name, setting, annotations, directory):
+    """Resume or load the run `name`, and compare it with what the older release wrote."""
+    shutil.copytree(fixtures / name, directory)
+    finished_name = name.removesuffix("_unfinished")
     config, components = RUNS[setting]
-    if name != "custom":
-        amsa.train(tiny_annotations, config, directory, **components)
+    if name != finished_name or not components:  # train refuses a finished run with custom components
+        amsa.train(annotations, config, directory, **components)
     model = amsa.load(directory, head=components.get("head"))
-    predictions = amsa.evaluate(model, tiny_annotations).predictions
-    assert_scores_match(predictions, setting, FORMAT_2)
-    expected = pd.read_csv(FORMAT_2 / setting / "history.csv").drop(columns="seconds")
-    np.testing.assert_allclose(pd.DataFrame(model.record.history)[expected.columns], expected, rtol=1e-3)
-    if name == setting:
-        expected_labels = pd.read_csv(FORMAT_2 / f"{name}.csv")["labels"].fillna("")
-        assert predictions["labels"].str.join(";").tolist() == expected_labels.tolist()
+    predictions = amsa.evaluate(model, annotations).predictions
+    expected = pd.read_csv(fixtures / f"{finished_name}.csv")
+    columns = [*BOX, *model.categories, *VAD]
+    np.testing.assert_allclose(predictions[columns], expected[columns], atol=1e-3)
+    history = pd.read_csv(fixtures / finished_name / "history.csv").drop(columns="seconds")
+    np.testing.assert_allclose(pd.DataFrame(model.record.history)[history.columns], history, rtol=1e-3)
+    if name == finished_name or fixtures == FORMAT_3:
+        assert predictions["labels"].str.join(";").tolist() == expected["labels"].fillna("").tolist()
+    if name == finished_name:
         assert all(
-            file.read_bytes() == (FORMAT_2 / name / file.name).read_bytes() for file in directory.iterdir()
+            file.read_bytes() == (fixtures / name / file.name).read_bytes() for file in directory.iterdir()
         )
+
+
+@pytest.mark.parametrize("fixtures", [FORMAT_2, FORMAT_3], ids=["format2", "format3"])
+@pytest.mark.parametrize("name", ["adaptive", "ridge", "custom", "adaptive_unfinished", "custom_unfinished"])
+def test_stored_run_gives_its_scores(tiny_annotations, tmp_path, fixtures, name):
+    check_stored_run(fixtures, name, name.removesuffix("_unfinished"), tiny_annotations, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [
+        ("automatic_split", "ridge"),
+        ("automatic_validation", "ridge"),
+        ("class_directories", "custom"),
+        ("class_directories_unfinished", "custom"),
+    ],
+)
+def test_format_3_run_keeps_its_automatic_split(tiny_annotations, tmp_path, name, setting):
+    write_layout(name.removesuffix("_unfinished"), tiny_annotations, tmp_path / "data")
+    shutil.copytree(FORMAT_3 / name, tmp_path / "data/runs/first")  # it has no record, and is no input
+    check_stored_run(FORMAT_3, name, setting, amsa.read_annotations(tmp_path / "data"), tmp_path / "run")
+
+
+def test_format_3_run_refuses_other_data_and_excludes_its_images(tiny_annotations, tmp_path):
+    directory = shutil.copytree(FORMAT_3 / "adaptive", tmp_path / "run")
+    edited = tiny_annotations.assign(Anger=~tiny_annotations["Anger"])
+    with pytest.raises(amsa.AmsaError, match="other data"):
+        amsa.train(edited, RUNS["adaptive"][0], directory)
+    assert len(amsa.evaluate(amsa.load(directory), edited.assign(split="test")).annotations) == 14
 
 
 def test_format_2_run_keeps_its_automatic_split(tiny_annotations, tiny_directory, tmp_path):

@@ -18,6 +18,7 @@ from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.inference import predict as predict_module
 from amsa_lib.utils.image import read_image
+from amsa_lib.utils.outputs import RECORD_FILE
 from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.rendering import render_figure
 
@@ -206,7 +207,8 @@ def test_interrupted_prediction_keeps_old_results_and_resumes(tiny_run, astronau
     (tmp_path / "out/notes.html").touch()
     main(command)
     assert sizes[6:] == [66] and (tmp_path / "out/predictions.csv").read_bytes() == expected
-    assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".csv", ".html", *[".jpg"] * 3]
+    suffixes = sorted(path.suffix for path in (tmp_path / "out").iterdir() if path.name != RECORD_FILE)
+    assert suffixes == [".csv", ".html", *[".jpg"] * 3]
 
 
 def test_unsupported_zip_compression_is_named(tmp_path):

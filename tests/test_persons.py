@@ -106,7 +106,7 @@ def test_unhappy_faces_get_their_labels(predict_outside, name, expected):
         ("older_couple", 2, "Happiness", [2]),
         ("badminton_shout", 1, "Excitement", [1]),
         ("wedding_cake", 2, "Happiness", [1, 2]),
-        ("solvay_1927", 29, "Happiness", range(8)),
+        pytest.param("solvay_1927", 29, "Happiness", range(8), marks=pytest.mark.release),
     ],
 )
 def test_each_person_has_one_row_and_an_own_face(predict_outside, name, person_count, label, label_counts):

@@ -49,6 +49,7 @@ def test_image_without_people_gives_empty_table(starter, capsys):
     assert table.empty and "labels" in table and "Found nobody" in capsys.readouterr().out
 
 
+@pytest.mark.release
 def test_detector_recall_on_annotated_people(emotic):
     is_detected = []
     for path, rows in list(select_split(emotic, "test").groupby("path"))[:100]:

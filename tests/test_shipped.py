@@ -25,7 +25,7 @@ def test_size_limit_and_model_card_match(name, max_bytes):
         assert f"| {metric} | {score} | {low} to {high} | {baseline} " in card
 
 
-@pytest.mark.parametrize("name", ["starter", "clip"])
+@pytest.mark.parametrize("name", ["starter", pytest.param("clip", marks=pytest.mark.release)])
 def test_recorded_scores_are_reproduced(emotic, name, request):
     report = amsa.evaluate(request.getfixturevalue(name), emotic)
     if len(report.annotations) != load_results("faces")["people"]["test"]:

@@ -192,7 +192,7 @@ def test_interrupted_video_leaves_no_output(video_path, tmp_path, monkeypatch):
                 str(tmp_path / "out"),
             ]
         )
-    assert [path.name for path in (tmp_path / "out").iterdir()] == [".unfinished"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [".amsa-unfinished"]
 
 
 @pytest.mark.parametrize(

@@ -116,8 +116,8 @@ def test_importing_and_plotting_leave_rc_params_unchanged():
     code = f"""
 import io, matplotlib
 before = matplotlib.rcParams.copy()
-from amsa_lib.visualization import style
-style.plot_curves({HISTORY}, "data").savefig(io.BytesIO())
+from amsa_lib.visualization.curves import plot_curves
+plot_curves({HISTORY}, "data").savefig(io.BytesIO())
 assert dict.__eq__(matplotlib.rcParams, before)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -16,7 +16,7 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.models.metadata import EmotionModel, ModelMetadata
 from amsa_lib.utils.hashing import hash_tensors
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 METADATA_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 PROGRESS_FILES = "progress.safetensors", "progress.1.safetensors"  # written alternately
@@ -54,13 +54,16 @@ def read_checkpoint(directory: Path) -> Checkpoint | None:
     checkpoints = []
     for filename in (WEIGHTS_FILE, *PROGRESS_FILES):
         with suppress(FileNotFoundError, SafetensorError, json.JSONDecodeError, UnicodeDecodeError):
-            checkpoints.append(read_file(directory / filename))
+            checkpoint = read_file(directory / filename)
+            if checkpoint.is_finished:
+                return checkpoint
+            checkpoints.append(checkpoint)
     if not checkpoints and (directory / METADATA_FILE).exists():
         raise AmsaError(
             f"{directory} is damaged: {METADATA_FILE} or {WEIGHTS_FILE} is missing or incomplete. "
             "Copy it again, or train in a new directory."
         )
-    return max(checkpoints, key=lambda state: (state.is_finished, len(state.record.history)), default=None)
+    return max(checkpoints, key=lambda state: len(state.record.history), default=None)
 
 
 def read_file(path: Path) -> Checkpoint:

@@ -1,23 +1,21 @@
-"""Runs of formats 1 and 2 are converted as they are read. Their files are never modified."""
+"""Runs of formats 1 to 3 are converted as they are read. Their files are never modified."""
 
 import re
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import timm
 import torch
 from torch import Tensor
 
-from amsa_lib.constants import BOX, CATEGORIES, SPLITS, VAD
-from amsa_lib.datasets.duplicates import FILE_HASH, identify_images
+from amsa_lib.constants import CATEGORIES
+from amsa_lib.datasets.fingerprints import FORMAT_3, OFFICIAL, create_unmatched_hash
 from amsa_lib.datasets.loader import count_batches
+from amsa_lib.datasets.table import OFFICIAL_DATASETS
 from amsa_lib.models.cbam import find_residual_blocks
 from amsa_lib.models.metadata import ModelMetadata
-from amsa_lib.utils.hashing import hash_values
-from amsa_lib.utils.logging import logger
+from amsa_lib.utils.hashing import HASH_LENGTH
 
 RENAMED_KEYS = {  # of format 1's config, record and weights
     "^calibrate$": "initialize_head",
@@ -40,7 +38,11 @@ def migrate_run(metadata: dict[str, Any], tensors: dict[str, Tensor], version: i
         migrate_format_1(metadata, tensors)
     if version <= 2:
         migrate_format_2(metadata)
-        metadata["dataset_hash"] = f"format{version}:{metadata['dataset_hash']}"
+    if version <= 3:
+        migrate_format_3(metadata)
+        # A run that an older release resumed already has the prefix of the format that hashed its data.
+        if not metadata["dataset_hash"].startswith("format"):
+            metadata["dataset_hash"] = f"format{version}:{metadata['dataset_hash']}"
 
 
 def migrate_format_1(metadata: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -67,6 +69,16 @@ def migrate_format_2(metadata: dict[str, Any]) -> None:
         metadata.pop(name, None)
 
 
+def migrate_format_3(metadata: dict[str, Any]) -> None:
+    """Format 3 identified an image by its file's hash and its perceptual hash, and format 2 by the first."""
+    kind = OFFICIAL if metadata["trained_on"].startswith(OFFICIAL_DATASETS) else FORMAT_3
+    for image_ids in metadata.get("image_hashes", {}).values():
+        for index, image_id in enumerate(image_ids):
+            file_hash = image_id[:HASH_LENGTH]
+            perceptual_hash = image_id[HASH_LENGTH:] or create_unmatched_hash(file_hash)
+            image_ids[index] = f"{file_hash} {perceptual_hash} {kind}"
+
+
 def replay_scheduler(
     step_scheduler: Callable[[dict[str, float]], None], interval: str, record: ModelMetadata, batch_size: int
 ) -> None:
@@ -76,42 +88,3 @@ def replay_scheduler(
         for metrics in record.history:
             for _ in range(step_count):
                 step_scheduler(metrics)
-
-
-def restore_table(annotations: pd.DataFrame, record: ModelMetadata) -> pd.DataFrame | None:
-    """Return the table with the splits that an older run had, or None if it is not that run's data."""
-    if record.dataset_hash.startswith("format1:"):
-        if record.dataset_hash == hash_format_1(annotations):
-            return annotations
-    elif record.dataset_hash.startswith("format2:") and set(record.categories) <= set(annotations):
-        rows = annotations[annotations["has_image"]]
-        rows = rows.assign(file_hash=identify_images(rows).str[FILE_HASH])
-        if record.dataset_hash == hash_format_2(rows, record):
-            return annotations
-        position = (rows["file_hash"].rank(method="dense") - 0.5) / max(rows["file_hash"].nunique(), 1)
-        rows["split"] = np.array(SPLITS)[np.searchsorted([0.7, 0.85], position)]  # its automatic split
-        if record.dataset_hash == hash_format_2(rows, record):
-            return rows.drop(columns="file_hash").assign(is_leaked=False)
-        has_train = (annotations["split"] == "train").any()
-        if not has_train or rows["file_hash"].isin(record.image_hashes["train"]).any():
-            return None
-    if record.dataset_hash.startswith("format") and record.trained_on == annotations["dataset"].iloc[0]:
-        logger.warning("This older run's training files are absent. If edited, they cannot be excluded.")
-    return None
-
-
-def hash_format_1(annotations: pd.DataFrame) -> str:
-    rows = annotations[annotations["has_image"]]
-    train_filenames = annotations["filename"][annotations["split"] == "train"]
-    val = rows[(rows["split"] == "val") & ~rows["filename"].isin(train_filenames)]
-    rows = pd.concat([rows[rows["split"] == "train"], val])
-    values = np.nan_to_num(rows.reindex(columns=BOX + CATEGORIES + VAD).to_numpy(float))
-    return "format1:" + hash_values(rows["split"].tolist(), rows["filename"].tolist(), values)
-
-
-def hash_format_2(rows: pd.DataFrame, record: ModelMetadata) -> str:
-    is_trained_on = rows["file_hash"].isin([image_id[FILE_HASH] for image_id in record.image_hashes["train"]])
-    rows = rows[(rows["split"] == "train") | ((rows["split"] == "val") & ~is_trained_on)]
-    values = np.nan_to_num(rows[[*BOX, "upright", *record.categories, *VAD]].to_numpy(float)).tolist()
-    entries = sorted(zip(rows["split"], rows["file_hash"], values, strict=True))
-    return "format2:" + hash_values(record.categories, entries)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from amsa_lib.constants import BRANCHES
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.amsa import AMSA
-from amsa_lib.models.heads import AdaptiveHead, ConcatHead, LinearHead
+from amsa_lib.models.heads import BUILT_IN_HEADS
 from amsa_lib.models.metadata import EmotionModel
 from amsa_lib.utils.device import evaluation_mode
 
@@ -24,7 +24,7 @@ def describe_model(model: EmotionModel, is_custom: bool) -> tuple[dict[str, str]
     custom_model = {"model": type(model).__name__}
     if not isinstance(model, AMSA):
         return custom_model, list(model.state_dict())
-    has_custom_head = type(model.head) not in (AdaptiveHead, ConcatHead, LinearHead)
+    has_custom_head = type(model.head) not in BUILT_IN_HEADS
     reference_model = model
     if is_custom:
         with torch.random.fork_rng([]):

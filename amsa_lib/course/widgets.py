@@ -11,6 +11,7 @@ from PIL import Image
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.visualization.display import display_widget
+from amsa_lib.visualization.drawing import add_title
 from amsa_lib.visualization.rendering import encode_image
 
 
@@ -51,7 +52,8 @@ class InteractiveImage:
                 raise
 
     def _ipython_display_(self) -> None:
-        display_widget(self.widget, self.image, self.render.__doc__ or "A widget")
+        preview = add_title(self.image, "A static preview. Run the lesson to use its controls.")
+        display_widget(self.widget, preview, self.render.__doc__ or "A widget")
 
 
 def create_dropdown(description: str, options: Sequence[str], default: str = "") -> widgets.Dropdown:

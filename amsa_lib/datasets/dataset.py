@@ -13,8 +13,8 @@ from amsa_lib.config import Config
 from amsa_lib.constants import VAD
 from amsa_lib.datasets.preprocessing import Index, preprocess_annotations
 from amsa_lib.datasets.splits import select_split
-from amsa_lib.datasets.table import get_categories
-from amsa_lib.errors import check_choice
+from amsa_lib.datasets.table import check_values, get_categories
+from amsa_lib.models.encoder import check_pixel_range
 
 type Batch = dict[str, Tensor]
 
@@ -39,6 +39,7 @@ class EmotionDataset(Dataset[Batch]):
             the attribute `annotations` holds the others in sample order. None takes the rows as they are.
         config: Gives the enabled branches and their crop sizes.
         transform: An optional function that is applied to each crop, such as a torchvision transform.
+            It must not normalize: each encoder does that, from uint8 or from floats between 0 and 1.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class EmotionDataset(Dataset[Batch]):
         transform: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         rows = annotations if split is None else select_split(annotations, split)
+        check_values(rows, config.extra_inputs)
         self.annotations, self.crops = preprocess_annotations(rows, config.sizes)
         self.categories = get_categories(rows)
         self.transform = transform
@@ -62,7 +64,6 @@ class EmotionDataset(Dataset[Batch]):
             "index": torch.arange(len(self)),
         }
         for name in config.extra_inputs:
-            check_choice("column in extra_inputs", name, list(rows))
             self.tensors[name] = convert_to_tensor(self.annotations[name].tolist())
 
     def __len__(self) -> int:
@@ -74,6 +75,7 @@ class EmotionDataset(Dataset[Batch]):
             sample[branch] = crops[index]
             if self.transform and crops.size:
                 sample[branch] = self.transform(sample[branch])
+                check_pixel_range(sample[branch])
         return sample | {name: tensor[index] for name, tensor in self.tensors.items()}
 
 

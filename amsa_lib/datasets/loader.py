@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,19 @@ def count_batches(sample_count: int, batch_size: int) -> int:
     return max(min(math.ceil(sample_count / batch_size), sample_count // 2), 1)
 
 
+class ReadAheadLoader(DataLoader[Batch]):
+    """Reads the next batch in a thread while the model runs. It needs no worker process."""
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        batches = super().__iter__()
+        with ThreadPoolExecutor(max_workers=1) as pool:
+            pending = pool.submit(next, batches, None)
+            for _ in range(len(self)):
+                batch: Any = pending.result()
+                pending = pool.submit(next, batches, None)
+                yield batch
+
+
 def build_loader(
     dataset: Any,
     indices: Iterable[int] | GroupedBatchSampler | None = None,
@@ -72,4 +86,4 @@ def build_loader(
     if not isinstance(batches, GroupedBatchSampler):
         batches = BatchSampler(batches, batch_size, drop_last=False)
     # Without its own generator, a DataLoader would advance the global one.
-    return DataLoader(dataset, sampler=batches, batch_size=None, generator=torch.Generator())
+    return ReadAheadLoader(dataset, sampler=batches, batch_size=None, generator=torch.Generator())

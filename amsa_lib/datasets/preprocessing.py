@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from amsa_lib.constants import BOX, BRANCHES
+from amsa_lib.constants import BRANCHES
 from amsa_lib.datasets.regions import crop_region, find_regions, select_person
+from amsa_lib.datasets.table import ImageGroup, group_by_image
 from amsa_lib.errors import AmsaError
 from amsa_lib.ops.boxes import clamp_boxes, validate_boxes
 from amsa_lib.utils.cache import FileCache
@@ -25,15 +26,6 @@ CROPS_VERSION = 1  # increment when decoding or resizing changes
 REGIONS_VERSION = 3  # increment when face detection changes
 
 type Index = int | Sequence[int]
-
-
-class ImageGroup(NamedTuple):
-    """The annotations of one image."""
-
-    path: str
-    upright: bool
-    boxes: np.ndarray
-    row_indices: np.ndarray  # in the table
 
 
 class Crop(NamedTuple):
@@ -95,12 +87,6 @@ def preprocess_annotations(
         entries = [crops_by_row[row_index].get(branch) for row_index in row_indices]
         arrays[branch] = CropArray(entries, sizes.get(branch, 0))
     return annotations.iloc[row_indices], arrays
-
-
-def group_by_image(annotations: pd.DataFrame) -> list[ImageGroup]:
-    groups = annotations.groupby(["path", "upright"], sort=False).indices
-    boxes = annotations[BOX].to_numpy(float)
-    return [ImageGroup(path, bool(upright), boxes[rows], rows) for (path, upright), rows in groups.items()]
 
 
 def hash_regions(group: ImageGroup, detect_faces: bool = True) -> str:

@@ -1,14 +1,15 @@
 """Select the rows of a split, without the images that leak from an earlier one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from amsa_lib.constants import BOX, SPLITS, VAD
-from amsa_lib.datasets.duplicates import COPY_DISTANCE, find_copies, hash_pixels, identify_images
-from amsa_lib.datasets.table import get_categories, is_emotic
+from amsa_lib.datasets.copies import find_copies
+from amsa_lib.datasets.fingerprints import fingerprint_people, identify_images
+from amsa_lib.datasets.table import check_values, get_categories
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.utils.hashing import hash_values
 
@@ -23,9 +24,12 @@ class TrainingSplits:
     all_train_labels: pd.DataFrame  # the category columns of every training row, with or without an image
     dataset_hash: str  # identifies the usable rows
 
-    def exclude_from_val(self, image_ids: Collection[str]) -> "TrainingSplits":
-        """Return a copy without the val rows whose image is among `image_ids`."""
-        return replace(self, val=select_split(self.val, "val", image_ids))
+    def exclude_from_val(self, fingerprints: Collection[str]) -> "TrainingSplits":
+        """Return a copy without the val rows whose image is a copy of one of `fingerprints`."""
+        is_copy = find_copies(self.val, fingerprints)
+        if is_copy.all():
+            raise AmsaError("The val split is empty: the model was trained on all of its images. Add others.")
+        return replace(self, val=self.val[~is_copy])
 
 
 def resolve_splits(annotations: pd.DataFrame, extra_columns: Sequence[str] = ()) -> TrainingSplits:
@@ -34,31 +38,37 @@ def resolve_splits(annotations: pd.DataFrame, extra_columns: Sequence[str] = ())
     train = select_split(annotations, "train")
     val = select_split(annotations, "val")
     rows = pd.concat([train, val])
-    values = np.nan_to_num(rows[[*BOX, "upright", *categories, *VAD]].to_numpy(float))
-    columns = [rows["split"], hash_pixels(rows), values.tolist()]
-    for name in extra_columns:
-        check_choice("column in extra_inputs", name, list(rows))
-        columns.append([np.asarray(cell).tolist() for cell in rows[name]])
-    dataset_hash = hash_values(categories, sorted(zip(*columns, strict=True)))
+    check_values(rows, extra_columns)
+    pixel_hashes = [image.pixel_hash for image in identify_images(rows)]
+    dataset_hash = hash_rows(rows, pixel_hashes, extra_columns)
     all_train_labels = annotations.loc[annotations["split"] == "train", categories]
     return TrainingSplits(categories, train, val, all_train_labels, dataset_hash)
 
 
-def find_leaks(annotations: pd.DataFrame, split: str, known_ids: Collection[str] = ()) -> np.ndarray:
-    """Return a mask of the rows of `split` whose image is a copy of an earlier split's, or of `known_ids`.
+def hash_rows(rows: pd.DataFrame, image_hashes: Iterable[str], extra_columns: Sequence[str] = ()) -> str:
+    """Hash the splits, images, boxes, labels and extra inputs of `rows`, in any order."""
+    categories = get_categories(rows)
+    values = np.nan_to_num(rows[[*BOX, "upright", *categories, *VAD]].to_numpy(float))
+    columns = [rows["split"], image_hashes, values.tolist()]
+    for name in extra_columns:
+        columns.append([np.asarray(cell).tolist() for cell in rows[name]])
+    return hash_values(categories, sorted(zip(*columns, strict=True)))
 
-    EMOTIC's test split loses only identical files, so that its scores stay comparable with published ones.
-    """
+
+def find_leaks(annotations: pd.DataFrame, split: str, fingerprints: Collection[str] = ()) -> np.ndarray:
+    """Mark the rows of `split` whose image is a copy of an earlier split's, or of `fingerprints`."""
     has_image = annotations["has_image"].to_numpy(bool)
-    is_leaked = np.zeros(len(annotations), bool)
-    is_earlier = has_image & annotations["split"].isin(SPLITS[: SPLITS.index(split)]).to_numpy()
+    is_earlier = has_image & annotations["split"].isin(list_earlier_splits(split)).to_numpy()
     is_candidate = has_image & (annotations["split"] == split).to_numpy()
-    if is_candidate.any() and (known_ids or is_earlier.any()):
-        others = frozenset([*known_ids, *identify_images(annotations[is_earlier])])
-        limit = None if split == "test" and is_emotic(annotations) else COPY_DISTANCE
-        ids = tuple(identify_images(annotations[is_candidate]))
-        is_leaked[is_candidate] = find_copies(ids, others, limit)
+    is_leaked = np.zeros(len(annotations), bool)
+    if is_candidate.any() and (fingerprints or is_earlier.any()):
+        fingerprints = [*fingerprints, *fingerprint_people(annotations[is_earlier])]
+        is_leaked[is_candidate] = find_copies(annotations[is_candidate], fingerprints, split == "test")
     return is_leaked
+
+
+def list_earlier_splits(split: str) -> list[str]:
+    return SPLITS[: SPLITS.index(split)]
 
 
 def select_split(annotations: pd.DataFrame, split: str, excluded_ids: Collection[str] = ()) -> pd.DataFrame:
@@ -67,19 +77,22 @@ def select_split(annotations: pd.DataFrame, split: str, excluded_ids: Collection
     Args:
         annotations: A table from `read_annotations`, whole or filtered.
         split: "train", "val" or "test".
-        excluded_ids: The ids of further images to exclude, from `identify_images`.
+        excluded_ids: The fingerprints of further people to exclude, from `fingerprint_people`.
     """
     check_choice("split", split, SPLITS)
     get_categories(annotations)  # validates the columns
     in_split = (annotations["split"] == split).to_numpy()
     mask = in_split & annotations["has_image"].to_numpy(bool)
     if not in_split.any():
-        reason = "the table has no such rows. Pass the whole table, or choose another split"
+        reason = (
+            "the table has no such rows. Pass the whole table, or choose another split. "
+            "A file or a directory that is named like a split holds only that split"
+        )
     elif not mask.any():
-        reason = "none of its images was found. Put the images in the directory that holds the annotations"
+        reason = "none of its images was found. Move the annotations to a directory that holds the images"
     else:
         mask = mask & ~find_leaks(annotations, split, excluded_ids)
-        if not set(SPLITS[: SPLITS.index(split)]) <= set(annotations["split"].unique()):
+        if set(list_earlier_splits(split)) - set(annotations["split"].unique()):
             # An earlier split was filtered out, so use the leaks that were found in the whole table.
             mask = mask & ~np.asarray(annotations.get("is_leaked", False), bool)
         if mask.any():

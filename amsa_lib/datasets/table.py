@@ -3,18 +3,24 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX, VAD
-from amsa_lib.errors import AmsaError
+from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.ops.metrics import find_best_constant_labels
 
 FILE_COLUMNS = ["has_image", "path", "upright", "dataset", "is_leaked"]
 PARTIAL_EMOTIC = "a partial copy of EMOTIC"
+PRACTICE_SET = "the practice set"
+OFFICIAL_DATASETS = "EMOTIC", PARTIAL_EMOTIC, PRACTICE_SET  # the starts of the names of EMOTIC's forms
 RESERVED_NAMES = [
     *("split", "filename", *BOX, *VAD, "age", "gender", *FILE_COLUMNS, *FACE_BOX),
     *("index", "labels", "person", "has_face", "detection_score", "file", "seconds", "source", "image_hash"),
+    *("sheet", "split_group"),
 ]
 
 
@@ -56,8 +62,45 @@ def get_dataset_name(annotations: pd.DataFrame) -> str:
     return annotations["dataset"].iloc[0]
 
 
-def is_emotic(annotations: pd.DataFrame) -> bool:
-    return get_dataset_name(annotations).startswith(("EMOTIC", PARTIAL_EMOTIC))
+def has_official_splits(annotations: pd.DataFrame) -> bool:
+    return annotations["dataset"].iloc[:1].str.startswith(OFFICIAL_DATASETS).all()
+
+
+def has_single_labels(labels: ArrayLike) -> bool:
+    """Whether each row of `labels` (N, K) has exactly one of several categories."""
+    return np.shape(labels)[1] > 1 and bool(np.all(np.sum(labels, axis=1) == 1))
+
+
+class ImageGroup(NamedTuple):
+    """The annotations of one image."""
+
+    path: str
+    upright: bool
+    boxes: np.ndarray
+    row_indices: np.ndarray  # in the table
+
+
+def group_by_image(annotations: pd.DataFrame) -> list[ImageGroup]:
+    groups = annotations.groupby(["path", "upright"], sort=False).indices
+    boxes = annotations[BOX].to_numpy(float)
+    return [ImageGroup(path, bool(upright), boxes[rows], rows) for (path, upright), rows in groups.items()]
+
+
+def check_values(rows: pd.DataFrame, extra_columns: Sequence[str] = ()) -> None:
+    """Raise AmsaError for the first label, rating or extra input that is outside its range."""
+    is_valid = rows[get_categories(rows)].isin([0, 1])
+    for name in VAD:
+        is_valid[name] = rows[name].between(1, 10) | rows[name].isna()
+    for name in extra_columns:
+        check_choice("column in extra_inputs", name, list(rows))
+        is_valid[name] = [np.isfinite(np.asarray(cell, float)).all() for cell in rows[name]]
+    for row_index, column_index in np.argwhere(~is_valid.to_numpy(bool)):
+        row = rows.iloc[row_index]
+        name = is_valid.columns[column_index]
+        raise AmsaError(
+            f"Row {row.name} of the table ({row['filename']}) has {name}={row[name]}. A label must be "
+            "0 or 1, a rating from 1 to 10 or NaN, and an extra input finite. Correct the row, or drop it."
+        )
 
 
 def compute_mean_vad(annotations: pd.DataFrame) -> list[float]:

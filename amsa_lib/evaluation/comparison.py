@@ -62,7 +62,7 @@ def hash_samples(report: Report) -> str:
 
 def stack_bootstrap(reports: Sequence[Report], metric: str = "mAP") -> np.ndarray:
     """Return (seeds, 1 + R): each report's metric on the data, then on each bootstrap resample."""
-    return np.array([report.bootstrap[metric] for report in reports])
+    return np.array([report.metrics[metric].values for report in reports])
 
 
 def compute_paired_interval(differences: np.ndarray) -> dict[str, float]:

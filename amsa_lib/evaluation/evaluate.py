@@ -1,18 +1,24 @@
-"""Evaluate a model, or any array of scores, on one split."""
+"""Evaluate a model on one split."""
 
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 import pandas as pd
-import torch
+from torch import Tensor
 
-from amsa_lib.checkpoint.migration import restore_table
+from amsa_lib.checkpoint.restore import restore_table
 from amsa_lib.constants import BOX
-from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.duplicates import hash_pixels
+from amsa_lib.datasets.dataset import EmotionDataset, convert_to_tensor
+from amsa_lib.datasets.fingerprints import identify_images
 from amsa_lib.datasets.splits import select_split
-from amsa_lib.datasets.table import compute_mean_vad, find_constant_labels, get_categories, get_name_key
+from amsa_lib.datasets.table import (
+    compute_mean_vad,
+    find_constant_labels,
+    get_categories,
+    get_name_key,
+    has_single_labels,
+)
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.report import Report
 from amsa_lib.inference.calibration import fit_decision_rule
@@ -31,24 +37,30 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
         split: "train", "val" or "test".
     """
     check_model(model)
-    if (restored := restore_table(people, model.record)) is not None:
+    categories = model.record.categories
+    canonical_names = {get_name_key(name): name for name in categories}
+    new_names = {name: canonical_names.get(get_name_key(name), name) for name in get_categories(people)}
+    people = people.rename(columns=new_names)
+    restored = restore_table(people, model.record, model.config.extra_inputs)
+    if restored is not None:
         people = restored
-    spellings = {get_name_key(name): name for name in model.record.categories}
-    people = people.rename(columns={x: spellings.get(get_name_key(x), x) for x in get_categories(people)})
-    is_shared = [name in people for name in model.record.categories]
+    is_shared = [name in people for name in categories]
     if not any(is_shared):
-        raise AmsaError(f"The table has none of the model's categories: {', '.join(spellings.values())}.")
-    record = replace(model.record, categories=list(compress(model.record.categories, is_shared)))
-    dataset = EmotionDataset(select_unseen_rows(people, split, record), None, model.config)
+        raise AmsaError(f"The table has none of the model's categories: {', '.join(categories)}.")
+    record = replace(model.record, categories=list(compress(categories, is_shared)))
+
     if not record.thresholds and find_split(people, "val") is not None:
         val_set = EmotionDataset(people, "val", model.config)
-        labels = torch.tensor(val_set.annotations[record.categories].to_numpy("float32"))
         val_logits = run_inference(model, val_set).logits[:, is_shared]
-        record = fit_decision_rule(add_label_rates(record, people), val_logits, labels)
-    logits, *others = run_inference(model, dataset)
-    report = build_report(people, dataset.annotations, ModelOutputs(logits[:, is_shared], *others), record)
-    unscored = {name: "the table lacks them" for name in model.record.categories if name not in people}
-    unscored |= {x: "the model lacks them" for x in get_categories(people) if x not in record.categories}
+        record = fit_rule_to_table(record, people, val_set.annotations, val_logits)
+    # An older run keeps its rows: only its own record decides what is a copy, and not the table.
+    candidates = people if restored is None else people[people["split"] == split]
+    dataset = EmotionDataset(select_unseen_rows(candidates, split, record), None, model.config)
+    outputs = run_inference(model, dataset)
+    outputs = outputs._replace(logits=outputs.logits[:, is_shared])
+    report = build_report(people, dataset.annotations, outputs, record)
+    unscored = {name: "the table lacks them" for name in categories if name not in people}
+    unscored |= {name: "the model lacks them" for name in new_names.values() if name not in categories}
     return replace(report, unscored=unscored)
 
 
@@ -56,7 +68,8 @@ def select_unseen_rows(annotations: pd.DataFrame, split: str, record: ModelMetad
     rows = select_split(annotations, split, record.get_excluded_ids(split))
     candidates = annotations[(annotations["split"] == split) & annotations["has_image"]]
     # The leaks that is_leaked marks were already reported when the table was read.
-    if (count := len(candidates) - len(rows) - np.sum(candidates.get("is_leaked", 0))) > 0:
+    count = len(candidates) - len(rows) - np.sum(candidates.get("is_leaked", 0))
+    if count > 0:
         logger.warning(f"Excluded {count:,} {split} people whose image is the model's or an earlier split's.")
     return rows.assign(is_leaked=False)
 
@@ -68,9 +81,17 @@ def find_split(annotations: pd.DataFrame, split: str) -> pd.DataFrame | None:
         return None
 
 
-def add_label_rates(record: ModelMetadata, annotations: pd.DataFrame) -> ModelMetadata:
-    rows = find_split(annotations, "train")
-    return record if rows is None else replace(record, label_rates=rows[record.categories].mean().tolist())
+def fit_rule_to_table(
+    record: ModelMetadata, annotations: pd.DataFrame, val_rows: pd.DataFrame, val_logits: Tensor
+) -> ModelMetadata:
+    """Return `record` with the decision rule that `train` would fit on `annotations`."""
+    train_rows = find_split(annotations, "train")
+    if train_rows is not None:
+        record = replace(record, label_rates=train_rows[record.categories].mean().tolist())
+    record = replace(
+        record, is_single_label=has_single_labels(pd.concat([train_rows, val_rows])[record.categories])
+    )
+    return fit_decision_rule(record, val_logits, convert_to_tensor(val_rows[record.categories]))
 
 
 def build_report(
@@ -81,10 +102,12 @@ def build_report(
     val_rows = find_split(annotations, "val")
     if not record.mean_vad and (train_rows is None or val_rows is None):
         logger.warning("The table lacks train or val rows, so the baselines come from the evaluated rows.")
-        train_rows, val_rows = (rows if part is None else part for part in (train_rows, val_rows))
+        train_rows = rows if train_rows is None else train_rows
+        val_rows = rows if val_rows is None else val_rows
     if val_rows is not None:
         record = replace(record, constant_labels=find_constant_labels(val_rows[record.categories]))
     if train_rows is not None:
         record = replace(record, mean_vad=compute_mean_vad(train_rows))
     predictions = build_prediction_table(outputs, rows[BOX].to_numpy(float), record)
-    return Report(rows.assign(image_hash=hash_pixels(rows)).reset_index(drop=True), predictions, record)
+    image_hashes = [image.perceptual_hashes[0] for image in identify_images(rows)]
+    return Report(rows.assign(image_hash=image_hashes).reset_index(drop=True), predictions, record)

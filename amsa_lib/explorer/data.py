@@ -98,6 +98,8 @@ def summarize_model(model: AMSA, image: Image.Image, regions: Regions) -> Json:
     return {
         "categories": model.categories,
         "branches": list(model.encoders),
+        "thresholds": model.record.to_array(model.record.thresholds).round(3).tolist(),
+        "isSingleLabel": model.record.is_single_label,
         "people": people,
         "blocks": blocks,
     }

@@ -44,5 +44,7 @@ def render_static_preview(data: Json, image: Image.Image, regions: Regions) -> I
         crop = image.crop(regions[branch][person_index].tolist())
         tile, _ = resize_to_fit(crop, PREVIEW_SIDE, PREVIEW_SIDE)
         tiles.append(overlay_heat_map(tile, heat_map / (heat_map.max() or 1)))
-    title = f"The attention explorer, showing the evidence for {labels[0]}. Run the cell to use it."
+    title = (
+        f"Evidence for {labels[0]}. To use the explorer, run the cell or trust the notebook (jupyter trust)."
+    )
     return add_title(make_grid(tiles, ["image", *person["maps"]]), title)

@@ -3,10 +3,8 @@
 import os
 import shutil
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import cast
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -18,18 +16,18 @@ from amsa_lib.explorer.page import build_page
 from amsa_lib.export.csv_file import write_csv
 from amsa_lib.export.smoothing import CaptionSmoother
 from amsa_lib.inference.predict import predict_frames
-from amsa_lib.inference.sources import OUTPUT_MARKER, Frame, get_source_type
+from amsa_lib.inference.sources import Frame, get_source_type
 from amsa_lib.inference.video import open_video_writer
-from amsa_lib.models.amsa import AMSA
-from amsa_lib.models.metadata import EmotionModel
+from amsa_lib.models.metadata import EmotionModel, ModelMetadata
 from amsa_lib.utils.cache import FileCache
-from amsa_lib.utils.hashing import hash_values
+from amsa_lib.utils.hashing import hash_file, hash_values
 from amsa_lib.utils.logging import logger
+from amsa_lib.utils.outputs import PREDICTIONS_FILE, check_outputs, read_output_record, write_output_record
 from amsa_lib.visualization.annotation import annotate_image
 from amsa_lib.visualization.timeline import plot_timeline
 
-CSV_NAME = "predictions.csv"
 MAX_NAME_BYTES = 255
+WORK_DIRECTORY = ".amsa-unfinished"
 
 type Results = Iterator[tuple[Frame, pd.DataFrame]]
 
@@ -44,75 +42,72 @@ def export_predictions(
     explore: bool,
 ) -> pd.DataFrame:
     """Predict into a hidden directory, and move the results to `output_directory` once all are complete."""
-    if explore and get_source_type(source) == "video":
-        raise AmsaError("--explore applies to images, not to a video.")
-    work_directory = output_directory.absolute() / ".unfinished"
+    is_video = get_source_type(source) == "video"
+    if explore and is_video:
+        raise AmsaError("--explore applies to images, not to a video. Omit it.")
+    check_outputs(output_directory, [PREDICTIONS_FILE])
+    work_directory = output_directory.absolute() / WORK_DIRECTORY
+    staging_directory = work_directory / "outputs"
+    shutil.rmtree(staging_directory, ignore_errors=True)
     # The record's thresholds depend on every weight, so they identify the model.
     cache = FileCache(work_directory / hash_values(model.config, model.record))
-    shutil.rmtree(staging_directory := work_directory / "outputs", ignore_errors=True)
-    staging_directory.mkdir(parents=True)
     results = predict_frames(model, source, boxes, fps, branches, cache)
-    if get_source_type(source) == "video":
-        results = ((frame, table.drop(columns="file")) for frame, table in results)
-    predictions = write_outputs(results, staging_directory, model, (branches or BRANCHES) if explore else [])
-    files = [path for path in staging_directory.rglob("*") if path.is_file()]
-    if (output_directory / CSV_NAME).exists():
-        delete_outputs(output_directory)
-    for path in sorted(files, key=lambda path: path.name == CSV_NAME):  # the CSV comes last
-        target = output_directory / path.relative_to(staging_directory)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
+
+    tables = []
+    for (name, is_image), group in groupby(results, lambda result: result[0].file_key):
+        stem = build_output_stem(staging_directory, name)
+        if is_image:
+            frame, table = next(group)
+            annotate_image(frame.image, table).save(f"{stem}.annotated.jpg", quality=90)
+            if explore:
+                data, _ = summarize_image({"": model}, frame.image, name, table[BOX], branches or BRANCHES)  # type: ignore[dict-item]
+                Path(f"{stem}.annotated.html").write_bytes(build_page(data).encode())
+        else:
+            table = write_video(group, stem, model.record)
+        tables.append(table.drop(columns="file") if is_video else table)
+    predictions = pd.concat(tables, ignore_index=True)
+    write_csv(predictions, staging_directory / PREDICTIONS_FILE)
+    replace_predictions(staging_directory, output_directory)
     shutil.rmtree(work_directory)
     return predictions
 
 
-def delete_outputs(output_directory: Path) -> None:
-    """Delete the previous command's annotated files. A subdirectory with its own CSV is another command's."""
-    for root, subdirectories, filenames in output_directory.walk():
-        subdirectories[:] = [x for x in subdirectories if x[0] != "." and not (root / x / CSV_NAME).exists()]
-        for filename in filenames:
-            if Path(filename).stem.endswith(OUTPUT_MARKER):
-                (root / filename).unlink()
+def build_output_stem(directory: Path, name: str) -> Path:
+    """Return the path that the outputs of the file `name` add their suffixes to, and create its parent."""
+    path = directory / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if len(os.fsencode(f"{path.name}.timeline.annotated.png")) <= MAX_NAME_BYTES:
+        return path
+    logger.warning(f"{name} is too long a name for its annotated copy, which gets a shorter one.")
+    return path.with_name(f"{path.name[:40]}-{hash_values(name)}")
 
 
-def write_outputs(
-    results: Results, output_directory: Path, model: EmotionModel, explored_branches: list[str]
-) -> pd.DataFrame:
+def write_video(results: Results, stem: Path, record: ModelMetadata) -> pd.DataFrame:
+    """Write the annotated video and its timeline, and return the predictions of all frames."""
     tables = []
-    for (name, is_image), group in groupby(results, lambda result: result[0].file_key):
-        (path := output_directory / name).parent.mkdir(parents=True, exist_ok=True)
-        if len(os.fsencode(f"{path.name}.timeline{OUTPUT_MARKER}.png")) > MAX_NAME_BYTES:
-            logger.warning(f"{name} is too long a name for its annotated copy, which gets a shorter one.")
-            path = path.with_name(f"{path.name[:40]}-{hash_values(name)}")
-        write_file = partial(write_image, explored_branches=explored_branches) if is_image else write_video
-        tables.append(write_file(group, path, model))
-    predictions = pd.concat(tables, ignore_index=True)
-    first_columns = [name for name in ("file", "seconds", "person") if name in predictions]
-    predictions = predictions[[*first_columns, *predictions.columns.drop(first_columns)]]
-    write_csv(predictions, output_directory / CSV_NAME)
-    return predictions
-
-
-def write_image(
-    results: Results, path: Path, model: EmotionModel, explored_branches: list[str]
-) -> pd.DataFrame:
-    frame, table = next(results)
-    annotate_image(frame.image, table).save(f"{path}{OUTPUT_MARKER}.jpg", quality=90)
-    if explored_branches:
-        models = {"": cast(AMSA, model)}
-        data, _ = summarize_image(models, frame.image, frame.name, table[BOX], explored_branches)
-        Path(f"{path}{OUTPUT_MARKER}.html").write_bytes(build_page(data).encode())
-    return table
-
-
-def write_video(results: Results, path: Path, model: EmotionModel) -> pd.DataFrame:
-
-    tables = []
-    smoother = CaptionSmoother(model.record)
-    with open_video_writer(Path(f"{path}{OUTPUT_MARKER}.mp4")) as write_frame:
-        for (image, _, seconds), table in results:
+    smoother = CaptionSmoother(record)
+    with open_video_writer(Path(f"{stem}.annotated.mp4")) as write_frame:
+        for frame, table in results:
             tables.append(table)
-            write_frame(seconds or 0, annotate_image(image, smoother.update(table, seconds or 0), False))
+            seconds = frame.seconds or 0
+            captions = smoother.update(table, seconds)
+            write_frame(seconds, annotate_image(frame.image, captions, add_legend=False))
     predictions = pd.concat(tables, ignore_index=True)
-    plot_timeline(predictions).savefig(f"{path}.timeline{OUTPUT_MARKER}.png")
+    plot_timeline(predictions).savefig(f"{stem}.timeline.annotated.png")
     return predictions
+
+
+def replace_predictions(staging_directory: Path, output_directory: Path) -> None:
+    """Delete the recorded files of the previous call, and move the staged ones in. The CSV comes last."""
+    paths = [path for path in staging_directory.rglob("*") if path.is_file()]
+    staged = {path.relative_to(staging_directory).as_posix(): hash_file(path) for path in paths}
+    check_outputs(output_directory, staged)
+    record = read_output_record(output_directory)
+    for name, content_hash in list(record.items()):
+        if content_hash:  # a run's files have none
+            (output_directory / name).unlink(missing_ok=True)
+            del record[name]
+    write_output_record(output_directory, record | staged)
+    for name in sorted(staged, key=PREDICTIONS_FILE.__eq__):
+        (output_directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging_directory / name).replace(output_directory / name)

@@ -23,6 +23,8 @@ def compute_evidence(scores: np.ndarray, record: ModelMetadata) -> np.ndarray:
 
 def select_labels(scores: np.ndarray, record: ModelMetadata) -> list[list[str]]:
     """Return each sample's categories that exceed their thresholds, by decreasing evidence."""
+    if record.is_single_label:
+        return [[record.categories[index]] for index in scores.argmax(axis=1)]
     evidence = compute_evidence(scores, record)
     is_predicted = scores > record.to_array(record.thresholds)
     if record.min_evidence is not None:

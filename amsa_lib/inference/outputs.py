@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from amsa_lib.constants import BOX, VAD
 from amsa_lib.datasets.dataset import Batch, EmotionDataset
 from amsa_lib.datasets.loader import build_loader
+from amsa_lib.errors import AmsaError
 from amsa_lib.inference.features import attach_cached_features
 from amsa_lib.inference.labels import compute_scores, select_labels
 from amsa_lib.inference.loop import call_model, map_batches
@@ -36,7 +37,10 @@ def run_inference(
         logits, vad = call_model(cached_model, batch)
         return {"logits": logits.float(), "vad": vad.float(), "has_face": batch["has_face"]}
 
-    return ModelOutputs(**map_batches(forward_batch, model, build_loader(dataset), "Predicting"))
+    outputs = ModelOutputs(**map_batches(forward_batch, model, build_loader(dataset), "Predicting"))
+    if outputs.logits.isnan().any():
+        raise AmsaError("The model returned NaN. Check its weights and its inputs, or train it again.")
+    return outputs
 
 
 def build_prediction_table(outputs: ModelOutputs, boxes: np.ndarray, record: ModelMetadata) -> pd.DataFrame:

@@ -13,8 +13,7 @@ from amsa_lib.inference.video import is_video, read_frames
 from amsa_lib.utils.download import is_url
 from amsa_lib.utils.image import IMAGE_SUFFIXES, ImageSource, read_image
 from amsa_lib.utils.logging import logger, show_progress
-
-OUTPUT_MARKER = ".annotated"  # in the names of the predict command's outputs, which are never read as input
+from amsa_lib.utils.outputs import walk_inputs
 
 
 class Frame(NamedTuple):
@@ -58,14 +57,8 @@ def read_source(source: ImageSource, fps: float) -> Iterator[Frame]:
 
 def read_directory(directory: Path, fps: float) -> Iterator[Frame]:
     """Yield the images and videos in `directory` and below it. An unreadable one is logged and skipped."""
-    paths = [
-        path
-        for path in sorted(directory.rglob("*"))
-        if not any(part.startswith(".") for part in path.relative_to(directory).parts)
-        and not path.stem.endswith(OUTPUT_MARKER)
-        and path.is_file()
-        and (path.suffix.lower() in IMAGE_SUFFIXES or is_video(path))
-    ]
+    files = filter(Path.is_file, sorted(walk_inputs(directory)))
+    paths = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES or is_video(path)]
     is_empty = True
     for path in show_progress(paths, "Predicting", "file"):
         try:

@@ -12,6 +12,7 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.models.cbam import insert_cbam
 from amsa_lib.models.encoder import Encoder
 from amsa_lib.models.heads import (
+    BUILT_IN_HEADS,
     AdaptiveHead,
     ConcatHead,
     Features,
@@ -54,6 +55,7 @@ class AMSA(EmotionModel):
         self.standardizers = cast(Mapping[str, Standardizer], nn.ModuleDict(standardizers))
         feature_sizes |= extra_feature_sizes or {}
         self.head = build_head(config, feature_sizes, len(categories) + len(VAD), head)
+        self.feature_sizes = feature_sizes
         self.initial_head_hash = hash_tensors(self.head.parameters())
 
     def forward(
@@ -96,6 +98,11 @@ class AMSA(EmotionModel):
         if "face" in standardized:
             standardized["face"] = standardized["face"] * has_face[:, None]
         for name in features:
+            if name not in self.feature_sizes and isinstance(self.head, BUILT_IN_HEADS):
+                raise AmsaError(
+                    f"The head has no input for {name}. Pass a subclass of AMSA that gives "
+                    'extra_feature_sizes, as under "A fourth branch" in docs/extending.md.'
+                )
             standardized.setdefault(name, features[name].float())  # a custom model's further features
         return standardized
 

@@ -1,6 +1,7 @@
 """The encoder of one branch: input normalization and a pretrained backbone, loaded by name."""
 
 import copy
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -13,8 +14,9 @@ from torch import Tensor, nn
 
 from amsa_lib.errors import AmsaError
 from amsa_lib.models.clip import load_image_tower, read_clip_config
-from amsa_lib.utils.hub import translate_hub_errors
+from amsa_lib.utils.hub import HUB_PREFIX, download_hub_file, translate_hub_errors
 
+PIXEL_TOLERANCE = 0.2
 SIZE_ERROR = "Backbone {!r} does not support crop size {}. Set its branch's size to {}."
 
 
@@ -46,6 +48,11 @@ def load_timm_backbone(name: str, size: int) -> Backbone:
     if ":" not in name and not timm.is_model(name):  # "hf-hub:" and "local-dir:" names are not registered
         raise AmsaError(f"timm has no model {name!r}. See timm.list_models(pretrained=True).")
     with translate_hub_errors(name):
+        config_path = download_hub_file(name, "config.json") if name.startswith(HUB_PREFIX) else None
+        if config_path and "architecture" not in json.loads(config_path.read_bytes()):
+            raise AmsaError(
+                f"{name} is not in timm's format. Look for its conversion at huggingface.co/timm."
+            )
         module = timm.create_model(name, pretrained=True, num_classes=0)
         data_config = resolve_model_data_config(module)
         native_size = data_config["input_size"][-1]
@@ -62,6 +69,15 @@ def load_timm_backbone(name: str, size: int) -> Backbone:
     if size != native_size and size % patch_size:  # the right and bottom edges would be ignored
         raise AmsaError(SIZE_ERROR.format(name, size, size + -size % patch_size))
     return Backbone(module, feature_size, data_config["mean"], data_config["std"])
+
+
+def check_pixel_range(images: Tensor) -> None:
+    """Refuse floats that are not from 0 to 1. Interpolation may overshoot by PIXEL_TOLERANCE."""
+    if images.dtype != torch.uint8 and not ((images - 0.5).abs() <= 0.5 + PIXEL_TOLERANCE).all():
+        raise AmsaError(
+            f"Crops must be uint8, or floats from 0 to 1, but these are from {images.min():g} to "
+            f"{images.max():g}. Remove any Normalize: each encoder normalizes its own input."
+        )
 
 
 class Encoder(nn.Module):
@@ -86,8 +102,11 @@ class Encoder(nn.Module):
 
     def normalize(self, images: Tensor) -> Tensor:
         """Apply the mean and standard deviation of the backbone's pretraining."""
+        if not torch.compiler.is_compiling():
+            check_pixel_range(images)
         max_value = 255 if images.dtype == torch.uint8 else 1
-        images = images.contiguous(memory_format=torch.channels_last)  # the fastest layout for convolutions
+        # This layout is the fastest for convolutions. An exported program checks the input's dtype here.
+        images = images.to(self.mean.dtype, memory_format=torch.channels_last)
         return (images - max_value * self.mean) / (max_value * self.std)
 
     def embed(self, normalized_images: Tensor) -> Tensor:

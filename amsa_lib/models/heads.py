@@ -122,3 +122,6 @@ class LinearHead(nn.Module):
 
     def forward(self, features: Features, has_face: Tensor) -> Tensor:
         return self.output(concatenate_features(features))
+
+
+BUILT_IN_HEADS = AdaptiveHead, ConcatHead, LinearHead

@@ -21,7 +21,7 @@ class ModelMetadata:
     trained_on: str = ""
     sample_counts: dict[str, int] = field(default_factory=dict)  # by split
     dataset_hash: str = ""
-    image_hashes: dict[str, list[str]] = field(default_factory=dict)  # the image ids of each split
+    image_hashes: dict[str, list[str]] = field(default_factory=dict)  # the fingerprints of each split
     constant_labels: list[str] = field(default_factory=list)  # the best constant prediction on validation
     label_rates: list[float] = field(default_factory=list)  # of the training split
     has_vad: bool = True  # False if no training row has a rating
@@ -36,6 +36,7 @@ class ModelMetadata:
     calibration_biases: dict[str, float] = field(default_factory=dict)
     thresholds: dict[str, float] = field(default_factory=dict)
     mean_scores: dict[str, float] = field(default_factory=dict)  # the baseline: of the mean features
+    is_single_label: bool = False  # if so, the category with the highest score is the one label
     max_labels: int | None = None  # per person
     min_evidence: float | None = None  # of a label
     ranking: Literal["evidence", "difference"] = "evidence"  # of labels: by log-odds or score above the mean
@@ -50,7 +51,7 @@ class ModelMetadata:
         return np.array([values.get(name, default) for name in self.categories])
 
     def get_excluded_ids(self, split: str) -> set[str]:
-        """Return the images that would leak into an evaluation on `split`: those of the earlier splits."""
+        """Return the fingerprints that would leak into an evaluation on `split`: the earlier splits'."""
         check_choice("split", split, SPLITS)
         earlier_splits = SPLITS[: SPLITS.index(split)]
         return {image_id for name in earlier_splits for image_id in self.image_hashes.get(name, [])}

@@ -54,6 +54,12 @@ def macro_f1(labels: np.ndarray, predicted_labels: np.ndarray, weights: np.ndarr
     return weighted_mean(np.where(positives > 0, f1, np.nan))
 
 
+def balanced_accuracy(labels: np.ndarray, is_correct: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The mean recall of the classes in one-hot `labels` (N, K), for each row of sample `weights` (R, N)."""
+    with np.errstate(invalid="ignore"):
+        return weighted_mean((weights * is_correct) @ labels / (weights @ labels))
+
+
 def shuffled_macro_f1(labels: np.ndarray, predicted_labels: np.ndarray) -> np.ndarray:
     """The expected macro F1 when the same predictions are assigned to the samples at random."""
     label_rates = labels.mean(axis=0)

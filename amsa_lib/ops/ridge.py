@@ -21,7 +21,7 @@ def scale_to_unit_variance(weights: Tensor, x: Tensor) -> Tensor:
 
 def blend_with_prior(weights: Tensor, text_weights: Tensor, positive_counts: Tensor, prior: float) -> Tensor:
     """Interpolate between fitted and zero-shot weights. The prompts count as `prior` positive examples."""
-    data_fraction = positive_counts / (positive_counts + prior)
+    data_fraction = (positive_counts / (positive_counts + prior)).nan_to_num()  # 0 without any example
     return data_fraction * weights + (1 - data_fraction) * text_weights
 
 

@@ -1,5 +1,6 @@
 """Report each epoch: to the log, and to TensorBoard."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,9 +14,10 @@ type EpochCallback = Callable[[pd.DataFrame], object] | None  # gets the history
 
 def log_epoch(history: pd.DataFrame) -> None:
     row = history.iloc[-1]
+    vad_error = "" if math.isnan(row.val_vad_mae) else f"VAD MAE {row.val_vad_mae:.3f}  "
     logger.info(
         f"epoch {row.epoch:2.0f}  loss {row.loss:.3f}  validation mAP {row.val_map:.1f} "
-        f"(random scores {row.val_random_map:.1f})  VAD MAE {row.val_vad_mae:.3f}  {row.seconds:.1f} s"
+        f"(random scores {row.val_random_map:.1f})  {vad_error}{row.seconds:.1f} s"
     )
 
 

@@ -12,7 +12,11 @@ from amsa_lib.datasets.table import compute_mean_vad
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.features import compute_features
 from amsa_lib.models.amsa import AMSA
-from amsa_lib.models.heads import AdaptiveHead, ConcatHead, Features, LinearHead, select_present
+from amsa_lib.models.heads import (
+    BUILT_IN_HEADS,
+    Features,
+    select_present,
+)
 from amsa_lib.models.metadata import EmotionModel
 from amsa_lib.ops.losses import compute_label_rates
 from amsa_lib.utils.device import evaluation_mode, move_to_device
@@ -56,7 +60,7 @@ def initialize_head(model: AMSA, dataset: EmotionDataset, prior_logits: Tensor |
         prior_logits = compute_label_rates(dataset.labels).logit()
     mean_vad = torch.tensor(compute_mean_vad(dataset.annotations))
     target = torch.cat([prior_logits, mean_vad]).to(model.device)
-    if isinstance(model.head, AdaptiveHead | ConcatHead | LinearHead):
+    if isinstance(model.head, BUILT_IN_HEADS):
         model.head.output.bias.copy_(target)
     else:
         shift_mean_output(model, move_to_device(features, model.device), has_face.to(model.device), target)

@@ -1,5 +1,6 @@
 """Fit a linear head in closed form, by ridge regression on frozen features."""
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -9,8 +10,9 @@ from amsa_lib.inference.features import compute_features
 from amsa_lib.models.amsa import AMSA
 from amsa_lib.models.clip import compute_text_weights
 from amsa_lib.models.heads import Features, concatenate_features, select_present
-from amsa_lib.ops import ridge
+from amsa_lib.ops import metrics, ridge
 from amsa_lib.utils.device import move_to_device
+from amsa_lib.utils.logging import logger
 
 
 @torch.no_grad()
@@ -34,16 +36,31 @@ def fit_linear_probe(
     positive_counts = train_set.labels.sum(dim=0)
 
     # The categories' weights: from the labels, the prompts, and the correlated categories.
-    weights = ridge.solve_ridge(train_inputs, train_set.labels, config.ridge_penalty)
-    weights = ridge.scale_to_unit_variance(weights, train_inputs)
-    text_weights = torch.zeros_like(weights)
+    fitted_weights = ridge.solve_ridge(train_inputs, train_set.labels, config.ridge_penalty)
+    fitted_weights = ridge.scale_to_unit_variance(fitted_weights, train_inputs)
+    text_weights = torch.zeros_like(fitted_weights)
     if config.word_prior:
         text_weights = ridge.scale_to_unit_variance(stack_text_weights(model), train_inputs)
-        weights = ridge.blend_with_prior(weights, text_weights, positive_counts, config.word_prior)
-    if config.neighbour_prior:
-        correlation = torch.tensor(all_train_labels.corr().to_numpy("float32"))
-        weights = ridge.add_correlated_weights(weights, correlation, positive_counts, config.neighbour_prior)
-    weights = ridge.scale_to_unit_variance(weights, train_inputs)
+    correlation = torch.tensor(all_train_labels.corr().to_numpy("float32"))
+
+    def combine_weights(word_prior: float) -> Tensor:
+        weights = ridge.blend_with_prior(fitted_weights, text_weights, positive_counts, word_prior)
+        if config.neighbour_prior:
+            weights = ridge.add_correlated_weights(
+                weights, correlation, positive_counts, config.neighbour_prior
+            )
+        return ridge.scale_to_unit_variance(weights, train_inputs)
+
+    def compute_val_map(weights: Tensor) -> np.ndarray:
+        return metrics.weighted_mean(
+            metrics.category_ap(val_set.labels.numpy(), (val_inputs @ weights).numpy())
+        )
+
+    # The prompts must earn their weight on validation: a category's name may mean nothing to CLIP.
+    weights = combine_weights(config.word_prior)
+    if compute_val_map(combine_weights(0)) > compute_val_map(weights):
+        logger.info("The prompts lower the validation mAP, so only a category without examples uses them.")
+        weights = combine_weights(0)
     slope, bias = ridge.fit_logit_scale(val_inputs @ weights, val_set.labels)
 
     # The ratings' weights.

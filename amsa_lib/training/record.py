@@ -7,10 +7,15 @@ import torch
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
 from amsa_lib.datasets.dataset import EmotionDataset
-from amsa_lib.datasets.duplicates import PIXEL_HASH, identify_images
+from amsa_lib.datasets.fingerprints import fingerprint_people
 from amsa_lib.datasets.loader import build_loader
 from amsa_lib.datasets.splits import TrainingSplits
-from amsa_lib.datasets.table import compute_mean_vad, find_constant_labels, get_dataset_name
+from amsa_lib.datasets.table import (
+    compute_mean_vad,
+    find_constant_labels,
+    get_dataset_name,
+    has_single_labels,
+)
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.calibration import fit_decision_rule
 from amsa_lib.inference.features import attach_cached_features
@@ -35,12 +40,13 @@ def create_record(splits: TrainingSplits, config: Config, sources: Sequence[Mode
         label_rates=splits.train[splits.categories].mean().tolist(),
         has_vad=bool(splits.train[VAD].notna().any(axis=None)),
         mean_vad=compute_mean_vad(splits.train),
+        is_single_label=has_single_labels(splits.train[splits.categories]) and has_single_labels(val_labels),
     )
     for split, rows in [("train", splits.train), ("val", splits.val)]:
-        image_ids = set(identify_images(rows).str[: PIXEL_HASH.stop])
+        fingerprints = set(fingerprint_people(rows))
         for source in sources:
-            image_ids.update(source.image_hashes.get(split, []))
-        record.image_hashes[split] = sorted(image_ids)
+            fingerprints.update(source.image_hashes.get(split, []))
+        record.image_hashes[split] = sorted(fingerprints)
         record.sample_counts[split] = len(rows)
     return record
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from amsa_lib.checkpoint.migration import replay_scheduler, restore_table
+from amsa_lib.checkpoint.migration import replay_scheduler
 from amsa_lib.checkpoint.nested import select_prefix
+from amsa_lib.checkpoint.restore import restore_table
 from amsa_lib.config import Config
 from amsa_lib.datasets.splits import TrainingSplits, resolve_splits
 from amsa_lib.datasets.table import reorder_categories
@@ -23,10 +24,12 @@ def resolve_run_splits(run: Run, annotations: pd.DataFrame, config: Config) -> T
         return resolve_splits(annotations, config.extra_inputs)
     record = run.checkpoint.record
     annotations = reorder_categories(annotations, record.categories)
-    restored = restore_table(annotations, record)
+    restored = restore_table(annotations, record, config.extra_inputs)
     if restored is None:
         return resolve_splits(annotations, config.extra_inputs)
-    return replace(resolve_splits(restored), dataset_hash=record.dataset_hash)  # in the older format
+    # An older run keeps its hash and its val rows, whatever today's rule for copies says.
+    val = restored[(restored["split"] == "val") & restored["has_image"] & ~restored["is_leaked"]]
+    return replace(resolve_splits(restored), val=val, dataset_hash=record.dataset_hash)
 
 
 def check_run_identity(run: Run, config: Config, splits: TrainingSplits, has_custom_code: bool) -> None:
@@ -88,4 +91,5 @@ def resume_run(run: Run, state: TrainingState, record: ModelMetadata) -> bool:
     record.history = stored_record.history
     record.best_epoch = stored_record.best_epoch
     record.slope_spread = stored_record.slope_spread
+    record.is_single_label = stored_record.is_single_label
     return True

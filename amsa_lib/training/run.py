@@ -23,7 +23,9 @@ from amsa_lib.utils.cache import create_lock
 from amsa_lib.utils.files import write_atomically, write_durably
 from amsa_lib.utils.hashing import hash_values
 from amsa_lib.utils.logging import get_rank, is_main_process
+from amsa_lib.utils.outputs import check_outputs, claim_output, read_output_record
 
+HISTORY_FILE = "history.csv"
 DRIVE_ROOTS = {"MyDrive", "My Drive", "Shareddrives"}
 
 
@@ -35,6 +37,8 @@ class Run:
         self.output_directory = directory if is_main_process() else None
         self.checkpoint = read_checkpoint(directory) if directory else None
         self.latest_filename = self.checkpoint.filename if self.checkpoint else ""
+        if self.output_directory and not self.checkpoint:
+            check_outputs(self.output_directory, [WEIGHTS_FILE, *PROGRESS_FILES, HISTORY_FILE])
 
     def save_progress(self, state: TrainingState) -> None:
         """Overwrite the older progress file, so that the newer one survives an interrupted write.
@@ -44,24 +48,24 @@ class Run:
         if self.output_directory:
             content = serialize_tensors(state.state_dict(), description=serialize_metadata(state.model))
             filename = next(name for name in PROGRESS_FILES if name != self.latest_filename)
-            write_durably(self.output_directory / filename, content)
+            write_durably(claim_output(self.output_directory, filename), content)
             self.latest_filename = filename
 
     def save_history(self, history: pd.DataFrame) -> None:
         if self.output_directory:
             with suppress(OSError):  # Excel locks an open file on Windows. The metadata has the history too
-                history.to_csv(self.output_directory / "history.csv", index=False)
+                history.to_csv(claim_output(self.output_directory, HISTORY_FILE), index=False)
 
     def finish(self, model: EmotionModel, weights: dict[str, Tensor]) -> None:
         """Write the finished run. model.json is written last, and marks it as finished."""
         directory = self.output_directory
         if directory:
-            write_atomically(directory / WEIGHTS_FILE, serialize_tensors(weights))
-            write_atomically(directory / METADATA_FILE, serialize_metadata(model).encode())
+            write_atomically(claim_output(directory, WEIGHTS_FILE), serialize_tensors(weights))
+            write_atomically(claim_output(directory, METADATA_FILE), serialize_metadata(model).encode())
             # Drive may receive a deletion before the new files, and its Trash counts towards the quota.
             if DRIVE_ROOTS.isdisjoint(directory.resolve().parts):
-                for filename in PROGRESS_FILES:
-                    (directory / filename).unlink(missing_ok=True)
+                for filename in read_output_record(directory).keys() & PROGRESS_FILES:
+                    (directory / filename).unlink()
 
 
 @contextmanager

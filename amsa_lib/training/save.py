@@ -53,9 +53,14 @@ def save_model(
         val_set = EmotionDataset(splits.val, None, config)
         metrics = compute_metrics(model, val_set)
 
-        is_unchanged = previous.history and math.isclose(previous.val_map, metrics["val_map"], abs_tol=1e-3)
+        is_unchanged = previous.dataset_hash == record.dataset_hash and all(
+            math.isclose(previous.history[previous.best_epoch - 1][name], metrics[name], rel_tol=1e-4)
+            for name in ("val_map", "val_loss")
+        )
         if is_unchanged:
-            record = replace(previous, components=previous.components | class_names)
+            record = replace(
+                previous, components=previous.components | class_names, image_hashes=record.image_hashes
+            )
         else:  # the custom loop counts as one more epoch
             record.best_epoch = len(previous.history) + 1
             record.history = [*previous.history, {"epoch": record.best_epoch, "loss": math.nan, **metrics}]

@@ -67,6 +67,9 @@ class FileCache:
             try:
                 temporary_path.write_bytes(content)
                 temporary_path.replace(self.directory / key)
+            except PermissionError:  # Windows cannot replace an entry that another writer or reader has open
+                if key not in self:
+                    raise
             finally:
                 temporary_path.unlink(missing_ok=True)
         # Keys are uniformly random, so this holds about 50 times while the limit's worth of bytes is written.

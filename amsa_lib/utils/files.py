@@ -24,4 +24,4 @@ def write_durably(path: Path, content: bytes, rename_to: Path | None = None) -> 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a killed process or a full disk leaves the old content."""
-    write_durably(path.with_name(path.name + ".partial"), content, rename_to=path)
+    write_durably(path.with_name(f".amsa-{path.name}.partial"), content, rename_to=path)

@@ -1,7 +1,8 @@
 """Read any supported image source as an RGB image."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ pillow_heif.register_heif_opener()
 type ImageSource = str | Path | bytes | Image.Image | np.ndarray
 IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".avif", ".bmp", ".gif", ".tif", ".tiff",
+    ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga",
 }  # fmt: skip
 ORIENTATION_TAG = Image.ExifTags.Base.Orientation
 TRANSPOSITIONS = {  # by EXIF orientation
@@ -30,6 +32,10 @@ TRANSPOSITIONS = {  # by EXIF orientation
 }
 
 
+class UnreadableImageError(AmsaError):
+    """The file is missing, damaged, too large or not an image."""
+
+
 def read_image(source: ImageSource, upright: bool = True) -> Image.Image:
     """Read an image as RGB.
 
@@ -41,24 +47,52 @@ def read_image(source: ImageSource, upright: bool = True) -> Image.Image:
         return convert_to_rgb(convert_array(source))
     if not isinstance(source, str | Path | bytes | Image.Image):
         raise AmsaError(f"An image is a path, a URL, a PIL image or an array, not {type(source).__name__}.")
-    name = source if isinstance(source, str | Path) else "the image"
-    try:
+    with translate_image_errors(source if isinstance(source, str | Path) else "the image"):
         image = source if isinstance(source, Image.Image) else Image.open(open_source(source))
-        stored_orientation = image.info.get("original_orientation") or image.getexif().get(ORIENTATION_TAG, 1)
-        image.load()
-        orientation = image.getexif().get(ORIENTATION_TAG, 1)
-        # The HEIC and TIFF decoders apply the orientation themselves, so it must be undone.
-        if not upright and orientation != stored_orientation:
-            image = image.transpose(TRANSPOSITIONS[{6: 8, 8: 6}.get(stored_orientation, stored_orientation)])
-        elif orientation in TRANSPOSITIONS:
-            image = image.transpose(TRANSPOSITIONS[orientation]) if upright else image.copy()
-            image.info = {key: value for key, value in image.info.items() if key == "transparency"}
-            image.getexif().clear()  # or a crop of the result would be rotated again
-        return convert_to_rgb(image)
+        return convert_to_rgb(decode_image(image, upright))
+
+
+def read_reduced_image(
+    path: str, min_size: tuple[int, int], upright: bool = True
+) -> tuple[Image.Image, float]:
+    """Like `read_image`, but a JPEG is decoded at a fraction of its size, which is much faster.
+
+    Returns:
+        The image, and its scale relative to the file's.
+    """
+    with translate_image_errors(path), Image.open(path) as file:
+        original_width = file.width
+        file.draft("RGB", min_size)
+        scale = file.width / original_width
+        return convert_to_rgb(decode_image(file, upright)), scale
+
+
+def decode_image(image: Image.Image, upright: bool) -> Image.Image:
+    """Load the pixels, with or without the EXIF orientation applied."""
+    stored_orientation = image.info.get("original_orientation") or image.getexif().get(ORIENTATION_TAG, 1)
+    image.load()
+    orientation = image.getexif().get(ORIENTATION_TAG, 1)
+    # The HEIC and TIFF decoders apply the orientation themselves, so it must be undone.
+    if not upright and orientation != stored_orientation:
+        inverse_orientation = {6: 8, 8: 6}.get(stored_orientation, stored_orientation)
+        image = image.transpose(TRANSPOSITIONS[inverse_orientation])
+    elif orientation in TRANSPOSITIONS:
+        image = image.transpose(TRANSPOSITIONS[orientation]) if upright else image.copy()
+        image.info = {key: value for key, value in image.info.items() if key == "transparency"}
+        image.getexif().clear()  # or a crop of the result would be rotated again
+    return image
+
+
+@contextmanager
+def translate_image_errors(name: str | Path) -> Iterator[None]:
+    try:
+        yield
     except Image.UnidentifiedImageError:
-        raise AmsaError(f"Cannot read {name}: it is not an image in a known format.") from None
+        raise UnreadableImageError(f"Cannot read {name}: it is not an image in a known format.") from None
     except Exception as error:  # a malformed file raises many exception types
-        raise AmsaError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+        raise UnreadableImageError(
+            f"Cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from error
 
 
 def open_source(source: str | Path | bytes) -> Path | io.BytesIO:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from amsa_lib.utils.cache import FileCache
@@ -56,12 +58,18 @@ def show_progress[T](
     return ProgressBar(items, description, total, unit=unit)
 
 
-def format_list(items: Iterable[str], separator: str = ", ") -> str:
+def log_count(message: str, mask: ArrayLike) -> None:
+    """Log `message`, formatted with the number of True values in `mask`, unless that is zero."""
+    if np.any(mask):
+        logger.info(message.format(np.sum(mask)))
+
+
+def format_list(items: Iterable[object], separator: str = ", ") -> str:
     """Join the distinct `items`. A long list is cut, and the text names a file that has all of it."""
-    items = list(dict.fromkeys(items))
-    if len(items) > MAX_LISTED_ITEMS:
+    texts = list(dict.fromkeys(map(str, items)))
+    if len(texts) > MAX_LISTED_ITEMS:
         cache = FileCache("lists")
-        key = f"{hash_values(items)}.txt"
-        cache.set(key, "\n".join(items).encode(errors="backslashreplace"))
-        items[MAX_LISTED_ITEMS:] = [f"... all {len(items):,} are in {cache.directory / key}"]
-    return separator.join(items)
+        key = f"{hash_values(texts)}.txt"
+        cache.set(key, "\n".join(texts).encode(errors="backslashreplace"))
+        texts[MAX_LISTED_ITEMS:] = [f"... all {len(texts):,} are in {cache.directory / key}"]
+    return separator.join(texts)

@@ -1,6 +1,7 @@
 """Draw a prediction table on its image, with captions that cover neither a face nor each other."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,8 @@ from PIL import Image, ImageDraw
 
 from amsa_lib.constants import BOX, FACE_BOX
 from amsa_lib.ops.boxes import box_area, box_intersection
-from amsa_lib.visualization import drawing
+from amsa_lib.utils.image import resize_to_fit
+from amsa_lib.visualization.drawing import draw_boxes, draw_label, load_font, transliterate_text
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
 
 # the longer side is scaled into this range
@@ -17,6 +19,7 @@ MAX_SIDE = 1600
 LABEL_COUNT = 3
 MAX_CAPTIONED_PEOPLE = 8  # a larger group gets numbers, and a legend
 MIN_CAPTIONED_AREA = 0.02  # of a video frame, in which the number of people changes
+CAPTION_MARGINS = np.array([-2, -2, 2, 2])
 GRID_STEP = 6  # pixels between the candidate positions of a caption
 
 
@@ -28,33 +31,44 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
         table: The result of `predict`.
         add_legend: List the labels that do not fit below the image. This changes its height.
     """
-    side = int(np.clip(max(image.size), MIN_SIDE, MAX_SIDE))
-    resized, scale = drawing.resize_to_fit(image, side, side)
-    boxes, faces = (scale * table[columns].to_numpy(float) for columns in (BOX, FACE_BOX))
-    canvas = drawing.draw_boxes(resized, boxes, BODY_COLOR, width=max(2, side // 400))
+    side = min(max(*image.size, MIN_SIDE), MAX_SIDE)
+    resized, scale = resize_to_fit(image, side, side)
+    boxes = scale * table[BOX].to_numpy(float)
+    heads = estimate_heads(boxes, scale * table[FACE_BOX].to_numpy(float))
+    canvas = draw_boxes(resized, boxes, width=max(2, side // 400))
     font_size = max(13, side // 60)
-    heads = estimate_heads(boxes, faces)
-    legend = []
+    if add_legend:
+        has_caption = np.full(len(table), len(table) <= MAX_CAPTIONED_PEOPLE)
+    else:
+        has_caption = box_area(boxes) >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
 
-    occupied = heads
-    areas = box_area(boxes)
-    for (number, labels), head, area in zip(table[["person", "labels"]].values, heads, areas, strict=True):
-        labels = list(map(drawing.transliterate_text, labels))
-        is_large = area >= MIN_CAPTIONED_AREA * canvas.width * canvas.height
-        has_caption = len(table) <= MAX_CAPTIONED_PEOPLE if add_legend else is_large
-        texts = [f"{number} " + "\n".join(labels[:LABEL_COUNT])] if has_caption else []
-        placements = ((x, place_caption(canvas, x, font_size, head, occupied)) for x in [*texts, str(number)])
-        text, caption = next(((text, box) for text, box in placements if box is not None), ("", None))
-        if caption is not None:
-            start = np.clip((head[:2] + head[2:]) / 2, caption[:2], caption[2:])
-            ImageDraw.Draw(canvas).line([*start, *np.clip(start, head[:2], head[2:])], BODY_COLOR, 2)
-            drawing.draw_label(canvas, caption[0], caption[1], text, BODY_COLOR, font_size)
-            occupied = np.vstack([occupied, caption + [-2, -2, 2, 2]])
-        if text not in texts:
-            legend.append(f"{number}  {', '.join(labels[:LABEL_COUNT])}")
-    canvas = append_legend(canvas, legend, min(font_size, 18)) if legend and add_legend else canvas
+    occupied = list(heads)
+    legend = []
+    for index, (number, labels) in enumerate(table[["person", "labels"]].values):
+        labels = list(map(transliterate_text, labels[:LABEL_COUNT]))
+        draw_text = partial(draw_caption, canvas, font_size, heads[index], occupied)
+        if not (has_caption[index] and draw_text(f"{number} " + "\n".join(labels))):
+            draw_text(str(number))
+            legend.append(f"{number}  {', '.join(labels)}")
+    if legend and add_legend:
+        canvas = append_legend(canvas, legend, min(font_size, 18))
     canvas.info["alt"] = "An image with a numbered box around each person, and the predicted labels"
     return canvas
+
+
+def draw_caption(
+    image: Image.Image, font_size: int, head: np.ndarray, occupied: list[np.ndarray], text: str
+) -> bool:
+    """Draw `text` with a line to `head`, and add its box to `occupied`. Return False if it fits nowhere."""
+    box = place_caption(image, text, font_size, head, np.array(occupied))
+    if box is None:
+        return False
+    start = np.clip((head[:2] + head[2:]) / 2, box[:2], box[2:])  # the caption's point nearest to the head
+    end = np.clip(start, head[:2], head[2:])
+    ImageDraw.Draw(image).line([*start, *end], BODY_COLOR, 2)
+    draw_label(image, box[0], box[1], text, BODY_COLOR, font_size)
+    occupied.append(box + CAPTION_MARGINS)
+    return True
 
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -69,7 +83,7 @@ def place_caption(
     image: Image.Image, text: str, font_size: int, head: np.ndarray, occupied: np.ndarray
 ) -> np.ndarray | None:
     """Return the free box for `text` that is nearest to the point above `head`, or None if there is none."""
-    *_, width, height = ImageDraw.Draw(image).textbbox((0, 0), text, drawing.load_font(font_size))
+    *_, width, height = ImageDraw.Draw(image).textbbox((0, 0), text, load_font(font_size))
     size: np.ndarray = np.array([width + 9, height + 7])
     x, y = np.meshgrid(*(np.arange(0, side + 1, GRID_STEP) for side in image.size - size))
     corners: np.ndarray = np.stack([x.ravel(), y.ravel()], axis=1)
@@ -86,7 +100,7 @@ def place_caption(
 
 
 def append_legend(image: Image.Image, lines: list[str], font_size: int) -> Image.Image:
-    font = drawing.load_font(font_size)
+    font = load_font(font_size)
     line_height = font_size + 6
     column_width = round(max(map(font.getlength, lines))) + 20
     row_count = math.ceil(len(lines) / max(image.width // column_width, 1))

@@ -5,6 +5,10 @@ const MAX_PENDING_CHUNKS = 8;
 const MAX_UPLOAD_BYTES = 100e6;
 const MAX_UNSCALED_BYTES = 1e6;
 const MAX_UPLOAD_SIDE = 2048;
+const PING_TIMEOUT_MS = 10_000;
+const REQUEST_TIMEOUT_MS = 600_000; // the first description downloads CLIP's text encoder
+const TIMEOUT_MESSAGE =
+  "Python did not answer. If a cell is running, wait for it. Otherwise, run this cell again.";
 const NO_KERNEL_MESSAGE = "These tools need Python: run this cell in a notebook.";
 
 class Kernel {
@@ -19,7 +23,18 @@ class Kernel {
 
   // Returns a promise of the result of `_on_TYPE_request(**payload)` in widget.py.
   request(type, payload = {}) {
-    return new Promise((resolve, reject) => {
+    this.ping();
+    return this.send(type, payload, REQUEST_TIMEOUT_MS);
+  }
+
+  // Without a kernel, sending may fail silently. An idle kernel answers at once, so silence reveals that.
+  ping() {
+    if (!this.pendingRequests.size) this.send("ping", {}, PING_TIMEOUT_MS).catch(() => {});
+  }
+
+  send(type, payload, timeout) {
+    const timer = setTimeout(() => this.rejectPendingRequests(TIMEOUT_MESSAGE), timeout);
+    const reply = new Promise((resolve, reject) => {
       const id = createRandomId();
       this.pendingRequests.set(id, { resolve, reject });
       try {
@@ -28,6 +43,7 @@ class Kernel {
         this.disconnect();
       }
     });
+    return reply.finally(() => clearTimeout(timer));
   }
 
   handleReply({ id, result, error }) {
@@ -39,7 +55,12 @@ class Kernel {
 
   disconnect() {
     this.onDisconnect();
-    for (const { reject } of this.pendingRequests.values()) reject(new Error(NO_KERNEL_MESSAGE));
+    this.rejectPendingRequests(NO_KERNEL_MESSAGE);
+  }
+
+  rejectPendingRequests(message) {
+    for (const { reject } of this.pendingRequests.values()) reject(new Error(message));
+    this.pendingRequests.clear();
   }
 
   // Sends a photo in chunks, as a server may limit the size of a message. Returns the photo's data.

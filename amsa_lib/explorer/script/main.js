@@ -25,7 +25,14 @@ function mount(element, examples, model) {
   const header = create("header", {}, createIntroduction());
   if (examples.length > 1) header.append(createDiv("examples row", "Examples:", exampleButtons));
   const host = create("div", { class: "amsa-explorer", "data-lm-suppress-shortcuts": true });
-  host.addEventListener("keydown", (event) => event.stopPropagation()); // not a notebook shortcut
+  // A key pressed here is no notebook shortcut, except Ctrl+S, which is sent again from outside the host.
+  host.addEventListener("keydown", (event) => {
+    event.stopPropagation();
+    if (model && event.key === "s" && (event.ctrlKey || event.metaKey)) {
+      event.preventDefault();
+      element.dispatchEvent(new KeyboardEvent("keydown", event));
+    }
+  });
   const root = host.attachShadow({ mode: "open" });
   root.append(
     create("style", {}, STYLE_SHEET),

@@ -50,6 +50,32 @@ function sumNearbyCells(encoded, index, x, y) {
   return sum;
 }
 
+function intersectBoxes(first, second) {
+  const [x1, y1] = [0, 1].map((index) => Math.max(first[index], second[index]));
+  const [x2, y2] = [2, 3].map((index) => Math.min(first[index], second[index]));
+  return [x1, y1, x2, y2];
+}
+
+function computeArea([x1, y1, x2, y2]) {
+  return Math.max(x2 - x1, 0) * Math.max(y2 - y1, 0);
+}
+
+// Sums the part of map `index`, which covers `mapBox`, that lies in `box`. A cell counts by its area there.
+function sumCellsInBox(encoded, index, mapBox, box) {
+  const { side } = encoded;
+  const [x1, y1, x2, y2] = mapBox;
+  const cellWidth = (x2 - x1) / side;
+  const cellHeight = (y2 - y1) / side;
+  let sum = 0;
+  getMap(encoded, index).forEach((value, cell) => {
+    const left = x1 + cellWidth * (cell % side);
+    const top = y1 + cellHeight * Math.floor(cell / side);
+    const cellBox = [left, top, left + cellWidth, top + cellHeight];
+    sum += (value * computeArea(intersectBoxes(cellBox, box))) / computeArea(cellBox);
+  });
+  return sum;
+}
+
 // Resizes `canvas` to a region of `image`, given in fractions of the image, and draws that region.
 function drawRegion(canvas, image, [x1, y1, x2, y2]) {
   const width = (x2 - x1) * image.width;

@@ -1,7 +1,9 @@
 // One model's panel: its three views with their maps and shares, and its answer.
 
 const INITIAL_BAR_COUNT = 6;
+const MAX_LABEL_COUNT = 5;
 const MIN_COLORED_SHARE = 0.05;
+const MAX_SHARE_MISMATCH = 0.1; // between the sum of the shares and the evidence
 
 class Panel {
   // `view` is the View that owns this panel, and `index` is the model's index in the data.
@@ -31,7 +33,12 @@ class Panel {
     const showAll = create("div", {}, this.showAllButton);
     const answer = createDiv("answer stack", this.summary, legend, this.bars, showAll, this.readout);
     const rowElements = this.rows.map((row) => row.element);
-    const headings = index === 0 ? createStepHeadings() : [];
+    this.colorNote = create("p", { class: "note" });
+    this.evidenceNote = create("p", { class: "note" });
+    const headings = index === 0 && [
+      createDiv("step", create("h3", {}, "2. The model looks at three views →"), this.colorNote),
+      createDiv("step second", create("h3", {}, "3. Their evidence decides the labels"), this.evidenceNote),
+    ];
     this.element = create(
       "section",
       { class: "panel" },
@@ -105,10 +112,9 @@ class Panel {
     this.title.hidden = !state.text && view.panels.length === 1;
     this.showAllButton.hidden = categories.length <= INITIAL_BAR_COUNT;
     this.showAllButton.textContent = state.showsAll ? "Show fewer" : `Show all ${categories.length}`;
-    this.readout.textContent = state.method
-      ? `These maps are ${state.method}'s. Purple is strong, and has no sign.`
-      : "Point at a map for the evidence at that spot.";
+    this.readout.textContent = state.method ? "" : "Point at a map for the evidence at that spot.";
     this.element.classList.toggle("busy", view.isBusy());
+    this.updateHeadings();
     for (const row of this.rows) this.updateBranchRow(row);
 
     if (view.isBusy()) {
@@ -174,7 +180,7 @@ class Panel {
       return;
     }
     const name = result.categories[categoryIndex];
-    const role = state.text ? "" : describeRole(name, labels);
+    const role = state.text ? "" : this.describeRole(categoryIndex, labels);
     const value = evidence[categoryIndex];
     this.summary.replaceChildren(
       create("b", { class: "category" }, name),
@@ -186,10 +192,69 @@ class Panel {
       const previousValue = unpainted.evidence[this.getSubsetKey()][categoryIndex];
       this.summary.append(` (${formatEvidence(previousValue)} before painting)`);
     }
-    const getSupport = (branch) => Math.sign(value) * this.getShare(branch);
-    const [strongest] = activeBranches.sort((first, second) => getSupport(second) - getSupport(first));
-    const branchName = create("b", {}, BRANCH_NAMES[strongest].toLowerCase());
-    this.summary.append(", and the largest share comes from the ", branchName, ".");
+    const regionName = this.findStrongestRegion(activeBranches, Math.sign(value));
+    this.summary.append(", and the largest part lies ", create("b", { class: "region" }, regionName), ".");
+
+    const shareSum = activeBranches.reduce((sum, branch) => sum + this.getShare(branch), 0);
+    if (Math.abs(shareSum - value) > MAX_SHARE_MISMATCH) {
+      const note = ` The shares add up to ${formatEvidence(shareSum)}, as this model's views interact.`;
+      this.summary.append(create("span", { class: "note" }, note));
+    }
+  }
+
+  // Returns where the chosen category has the most evidence of this `sign`. Every crop may hold the face,
+  // so a branch is no region: the maps of `branches` are summed over each part of the photo.
+  findStrongestRegion(branches, sign) {
+    const boxes = this.view.scene.people[this.state.person];
+    const sumMapsIn = (box) => {
+      const sumMap = (branch) =>
+        sumCellsInBox(this.result.maps[branch], this.categoryIndex, boxes[branch], box);
+      return branches.reduce((sum, branch) => sum + sumMap(branch), 0);
+    };
+    const face = boxes.face ? sumMapsIn(boxes.face) : 0;
+    const faceInBody = boxes.face ? sumMapsIn(intersectBoxes(boxes.face, boxes.body)) : 0;
+    const body = sumMapsIn(boxes.body) - faceInBody;
+    const surroundings = sumMapsIn(boxes.context) - body - face;
+    const regions = [
+      [boxes.face ? "on the rest of the body" : "on the person", body],
+      ["around the person", surroundings],
+    ];
+    if (boxes.face) regions.push(["on the face", face]);
+    const [[name]] = regions.sort(([, first], [, second]) => sign * (second - first));
+    return name;
+  }
+
+  // Returns the end of a sentence that says whether category `index` is a label, and if not, why.
+  describeRole(index, labels) {
+    const { categories, scores, evidence, thresholds, isSingleLabel } = this.result;
+    if (labels[0] === categories[index]) return isSingleLabel ? " is the label" : " is the first label";
+    if (labels.includes(categories[index])) return " is a label";
+    if (isSingleLabel) return " is no label: another category scores higher";
+    if (evidence[this.getSubsetKey()][index] <= 0) return " is no label: it scores no higher than usual";
+    const passesThreshold = scores[this.getSubsetKey()][index] > thresholds[index];
+    if (passesThreshold && labels.length >= MAX_LABEL_COUNT)
+      return " is no label: five others have more evidence";
+    return ` is no label: its score is not above its threshold, ${thresholds[index].toFixed(2)}`;
+  }
+
+  updateHeadings() {
+    const { method, text } = this.state;
+    if (method) {
+      this.colorNote.textContent = `Purple marks the pixels that ${method} finds important. It has no sign.`;
+    } else {
+      this.colorNote.replaceChildren(
+        create("b", { class: "positive" }, "Orange"),
+        " pixels are evidence for the chosen category, ",
+        create("b", { class: "negative" }, "blue"),
+        " ones against.",
+      );
+    }
+    const labelRule = this.result.isSingleLabel
+      ? "The highest score is the label."
+      : "Up to five that pass their threshold become labels.";
+    this.evidenceNote.textContent = text
+      ? "Evidence is how much better your words fit than “a photo of a person”."
+      : `Evidence is how far a score is from an average person's. ${labelRule}`;
   }
 
   updateBars(evidence, labels) {
@@ -216,7 +281,10 @@ class Panel {
         create("span", {}, scores[index].toFixed(2)),
       );
       bar.classList.toggle("label", labels.includes(name));
-      if (!this.state.text) bar.addEventListener("click", () => this.view.update({ category: name }));
+      if (!this.state.text) {
+        bar.title = `${name}${this.describeRole(index, labels)}.`;
+        bar.addEventListener("click", () => this.view.update({ category: name }));
+      }
       return bar;
     };
 
@@ -265,30 +333,4 @@ class Panel {
     this.drawBranch(canvas, branch);
     dialog.showModal();
   }
-}
-
-function describeRole(category, labels) {
-  if (labels[0] === category) return " is the first label";
-  if (labels.includes(category)) return " is a label";
-  return " scores too low to be a label";
-}
-
-function createStepHeadings() {
-  const colorNote = create(
-    "p",
-    { class: "note" },
-    create("b", { class: "positive" }, "Orange"),
-    " pixels are evidence for the chosen category, ",
-    create("b", { class: "negative" }, "blue"),
-    " ones against.",
-  );
-  const evidenceNote = create(
-    "p",
-    { class: "note" },
-    "Evidence is how far a score is from an average person's. Up to five that are high enough become labels.",
-  );
-  return [
-    createDiv("step", create("h3", {}, "2. The model looks at three views →"), colorNote),
-    createDiv("step second", create("h3", {}, "3. Their evidence decides the labels"), evidenceNote),
-  ];
 }

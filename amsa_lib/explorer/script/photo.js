@@ -15,11 +15,17 @@ class Photo {
     this.lastPoint = null; // of the stroke in progress
     this.drawnMask = undefined;
 
-    this.boxes = scene.people.map(({ body }, index) => createBox(body, () => view.selectPerson(index)));
+    this.boxes = scene.people.map(({ body }, index) =>
+      createBox("body", body, () => view.selectPerson(index)),
+    );
     this.buttons = scene.people.map(({ number }, index) =>
       createButton(`${number}`, () => view.selectPerson(index), { "aria-label": `Person ${number}` }),
     );
-    this.frame = createDiv("frame", this.canvas, this.boxes);
+    // Body boxes may overlap, so a click on a face selects that face's person.
+    const faceBoxes = scene.people.map(
+      ({ face }, index) => face && createBox("face", face, () => view.selectPerson(index)),
+    );
+    this.frame = createDiv("frame", this.canvas, this.boxes, faceBoxes);
     trackPointer(this.frame, this.canvas, (x, y, isPressed) => {
       if (isPressed && this.isPainting()) this.extendStroke(x * size.width, y * size.height);
       else view.describeScenePoint(x, y);
@@ -44,8 +50,11 @@ class Photo {
     return this.frame.classList.contains("painting");
   }
 
-  togglePainting() {
-    this.frame.classList.toggle("painting");
+  // The photo is centered beside the panels, whose height changes after each stroke. So painting pins it.
+  setPainting(isPainting) {
+    const container = this.frame.parentElement;
+    container.style.marginTop = isPainting ? getComputedStyle(container).marginTop : "";
+    this.frame.classList.toggle("painting", isPainting);
   }
 
   extendStroke(x, y) {
@@ -98,12 +107,13 @@ function removeColor(canvas) {
   context.globalCompositeOperation = "source-over";
 }
 
-// Creates a clickable box. Its corners are in fractions of the photo.
-function createBox([x1, y1, x2, y2], onclick) {
-  const box = create("div", { class: "box", onclick });
+// Creates a clickable box for a "body" or a "face". Its corners are in fractions of the photo.
+function createBox(kind, [x1, y1, x2, y2], onclick) {
+  const box = create("div", { class: `box ${kind}`, onclick });
   const area = (x2 - x1) * (y2 - y1);
   box.style.inset = [y1, 1 - x2, 1 - y2, x1].map((margin) => `${100 * margin}%`).join(" ");
-  box.style.zIndex = Math.round(100 * (1 - area)); // a smaller box lies on top
+  const layer = kind === "face" ? 2 : 1;
+  box.style.zIndex = Math.round(100 * (layer - area)); // faces lie on top, and then the smaller boxes
   return box;
 }
 

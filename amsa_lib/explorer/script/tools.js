@@ -33,7 +33,7 @@ class Tools {
     // A kernel's shutdown raises no event, so the connection is tested when the user approaches the controls.
     for (const type of ["pointerover", "focusin"]) {
       this.element.addEventListener(type, () => {
-        if (!this.controls.disabled) this.kernel.request("ping").catch(() => {});
+        if (!this.controls.disabled) this.kernel.ping();
       });
     }
     if (!model) this.disable();
@@ -47,9 +47,9 @@ class Tools {
       fileInput.value = ""; // so that the same file can be chosen again
     });
     const uploadButton = createButton("Upload or drop a photo", () => fileInput.click());
-    const pathInput = createTextInput("Path or URL", (text) =>
-      this.load("Reading the photo…", "open", { text }),
-    );
+    const pathInput = createTextInput("Path or URL", (text) => {
+      if (text.trim()) this.load("Reading the photo…", "open", { text });
+    });
     this.webcamButton = createButton("Webcam", () =>
       this.video.srcObject ? this.takePhoto() : this.startWebcam(),
     );
@@ -66,11 +66,11 @@ class Tools {
 
   createExperimentRow(supportsText) {
     this.paintButton = createButton("Paint over the photo", () => {
-      this.view.photo.togglePainting();
+      this.view.photo.setPainting(!this.view.photo.isPainting());
       this.view.update();
     });
     const clearButton = createButton("Clear", () => this.view.clearPainting());
-    const descriptionInput = createTextInput("An emotion or a description", (text) => {
+    this.descriptionInput = createTextInput("An emotion or a description", (text) => {
       this.view.update({ text: text.trim() || null });
     });
     this.methodSelect = createSelect("Method", ["Evidence maps", ...this.methods], () => {
@@ -80,13 +80,14 @@ class Tools {
       this.view.update({ depth: this.layerSelect.selectedIndex });
     });
     const row = createDiv("row", this.paintButton, clearButton, this.methodSelect, this.layerSelect);
-    if (supportsText) clearButton.after(descriptionInput);
+    if (supportsText) clearButton.after(this.descriptionInput);
     return row;
   }
 
   // Makes the controls show the state of `view`, and act on it.
   update(view) {
     const { method, depth } = view.state;
+    if (view !== this.view) this.descriptionInput.value = ""; // a new photo
     this.view = view;
     this.paintButton.ariaPressed = view.photo.isPainting();
     this.methodSelect.selectedIndex = this.methods.indexOf(method) + 1;
@@ -97,6 +98,8 @@ class Tools {
   disable() {
     this.controls.disabled = true;
     this.note.hidden = false;
+    this.view?.photo.setPainting(false);
+    this.paintButton.ariaPressed = false;
   }
 
   // Shows `message` while `task` runs, and returns its result. After an error, shows that and returns null.

@@ -129,6 +129,7 @@ class View {
       // The request failed, so return to what needs no kernel.
       delete this.requests[type];
       this.photo.clearStrokes();
+      this.photo.setPainting(false);
       Object.assign(this.state, { mask: null, text: null, method: null });
     }
     this.update();

@@ -1,0 +1,120 @@
+"""Find the images that show a known person again. docs/data.md states the rule and its measured errors.
+
+An image is a copy if, after it is turned, mirrored or slightly cropped, it matches a fingerprint's image, and
+it also matches that fingerprint's body inside the body box. So different people in one room are no copies.
+"""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache, partial
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from amsa_lib.datasets.fingerprints import (
+    FORMAT_3,
+    IDS_VERSION,
+    OFFICIAL,
+    ORIENTATIONS,
+    PERSON_DECODE_SIZE,
+    WHOLE_IMAGE,
+    ImageId,
+    identify_images,
+    orient_image,
+)
+from amsa_lib.datasets.table import has_official_splits
+from amsa_lib.ops.perceptual_hash import (
+    HASH_SIDE,
+    align_thumbnail,
+    compute_distances,
+    create_thumbnail,
+    parse_hashes,
+)
+from amsa_lib.utils.cache import FileCache
+from amsa_lib.utils.hashing import hash_values
+from amsa_lib.utils.image import UnreadableImageError, read_reduced_image
+from amsa_lib.utils.threads import map_in_threads
+
+# A distance is the number of differing bits, of 256.
+MAX_IMAGE_DISTANCE = 44  # after alignment
+MAX_BODY_DISTANCE = 56
+MAX_IMAGE_ONLY_DISTANCES = {WHOLE_IMAGE: 36, OFFICIAL: 36, FORMAT_3: 16}  # by the word in place of a body
+MAX_OFFICIAL_DISTANCE = 16  # between EMOTIC's own splits, without alignment
+MAX_COARSE_DISTANCE = 16  # of the 64 bits in COARSE_BITS, for an image to be examined at all
+MAX_CANDIDATE_COUNT = 16
+COARSE_BITS = (np.indices((HASH_SIDE, HASH_SIDE)) < 8).all(axis=0).ravel()  # a crop changes few of these
+
+
+def find_copies(rows: pd.DataFrame, fingerprints: Collection[str], is_test: bool = False) -> np.ndarray:
+    """Return a mask of the `rows` whose image is a copy of one of `fingerprints`.
+
+    EMOTIC's test split loses only identical files to EMOTIC's other splits, so that its scores stay
+    comparable with published ones.
+    """
+    ids = identify_images(rows)
+    file_hashes = {fingerprint.split()[0] for fingerprint in fingerprints}
+    is_official = has_official_splits(rows)
+    if is_official and is_test:
+        fingerprints = [fingerprint for fingerprint in fingerprints if not fingerprint.endswith(OFFICIAL)]
+    matches = match_images(frozenset(ids), frozenset(fingerprints), is_official)
+    return np.array([image.file_hash in file_hashes or bool(matches[image]) for image in ids], bool)
+
+
+@lru_cache(maxsize=32)
+def match_images(
+    ids: frozenset[ImageId], fingerprints: frozenset[str], is_official: bool = False
+) -> dict[ImageId, list[str]]:
+    """Return the `fingerprints` of other files that each image is a copy of."""
+    references = sorted(fingerprints)
+    reference_signs = parse_hashes([fingerprint.split()[1] for fingerprint in references])
+    coarse_signs = reference_signs[:, COARSE_BITS].copy()
+
+    def match_image(image: ImageId) -> list[str]:
+        signs = parse_hashes(image.perceptual_hashes)
+        coarse_distances = compute_distances(signs[:, COARSE_BITS], coarse_signs).min(axis=0)
+        near_indices = np.flatnonzero(coarse_distances <= MAX_COARSE_DISTANCE)
+        distances = compute_distances(signs, reference_signs[near_indices]).T  # candidate x orientation
+        matches = []
+        candidates = {}  # fingerprint -> the index of its best orientation
+        for index in distances.min(axis=1).argsort(kind="stable")[:MAX_CANDIDATE_COUNT]:
+            fingerprint = references[near_indices[index]]
+            if is_official and fingerprint.endswith(OFFICIAL):
+                if distances[index, :2].min() <= MAX_OFFICIAL_DISTANCE:
+                    matches.append(fingerprint)
+            elif not fingerprint.startswith(image.file_hash):
+                candidates[fingerprint] = int(distances[index].argmin())
+        if candidates:
+            key = hash_values(IDS_VERSION, image.file_hash, candidates)
+            content = FileCache("ids").get_or_compute(key, partial(verify_candidates, image.path, candidates))
+            matches += json.loads(content)
+        return matches
+
+    images = list(ids)
+    return dict(zip(images, map_in_threads(match_image, images, "Comparing"), strict=True))
+
+
+def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
+    """Return the fingerprints among `candidates` that the image at `path` shows, as a JSON list."""
+    matches = []
+    with suppress(UnreadableImageError):  # preprocessing names an unreadable image
+        image, _ = read_reduced_image(path, PERSON_DECODE_SIZE)
+        thumbnail = create_thumbnail(image)
+        for fingerprint, orientation_index in candidates.items():
+            orientation = ORIENTATIONS[orientation_index]
+            _, image_hash, body_hash, *box = fingerprint.split()
+            distance, region = align_thumbnail(orient_image(thumbnail, orientation), image_hash)
+            if distance > MAX_IMAGE_ONLY_DISTANCES.get(body_hash, MAX_IMAGE_DISTANCE):
+                continue
+            if not box or has_same_body(orient_image(image, orientation), region, body_hash, box):
+                matches.append(fingerprint)
+    return json.dumps(matches).encode()
+
+
+def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, box: list[str]) -> bool:
+    """Compare `body_hash` with the pixels in `box`, which is in fractions of the image's aligned `region`."""
+    start, end = region * image.size
+    corners = start + (end - start) * np.array(box, float).reshape(2, 2)
+    distance, _ = align_thumbnail(create_thumbnail(image.crop(corners.ravel().tolist())), body_hash)
+    return distance <= MAX_BODY_DISTANCE
