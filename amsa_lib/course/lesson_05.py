@@ -1,17 +1,14 @@
-"""Lesson 05's two widgets, for a model's errors and for a threshold, and its plot of published scores."""
+"""Lesson 05's widgets: a model's errors, and the effect of a threshold."""
 
 from collections.abc import Sequence
 from textwrap import fill
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
-from amsa_lib.course.lesson import load_published_scores
-from amsa_lib.course.plots import draw_thumbnail, plot_bars
+from amsa_lib.course.plots import draw_thumbnail
 from amsa_lib.course.widgets import Blitter, InteractiveImage, create_dropdown, create_slider
-from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.evaluation.report import Report
 from amsa_lib.visualization.drawing import add_title, make_grid
 from amsa_lib.visualization.style import BASELINE_COLOR, ERROR_COLOR, StyledFigure, apply_style
@@ -82,10 +79,3 @@ def explore_threshold(report: Report) -> InteractiveImage:
         category=create_dropdown("category", categories, "Happiness"),
         threshold=create_slider("threshold", 0.5, 0, 1, 0.01),
     )
-
-
-def plot_published_map() -> Figure:
-    """Plot the published mAP on full EMOTIC, beside that of random scores."""
-    baseline = {"random scores": load_emotic_statistics().chance_map["test"]}
-    published = load_published_scores("map")["map"]
-    return plot_bars({**baseline, **published}, "Published, on full EMOTIC", "test mAP", list(baseline))

@@ -1,5 +1,8 @@
 """The checks of lesson 04 reject plausible wrong answers, and accept other correct ones."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import nbformat
 import pytest
 import torch
@@ -14,7 +17,11 @@ from amsa_lib.models.heads import AdaptiveHead
 WEIGHTED_SUM = "0.5 * f_face + 0.2 * f_body + 0.3 * f_context"
 MATRIX_PRODUCT = "torch.matmul(torch.stack([f_face, f_body, f_context], dim=2), {})"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
-    ("4.1", "nn.ModuleDict(encoders)", "encoders", "no parameter encoders"),
+    ("4.1", "nn.ModuleDict(encoders)", "encoders", "Use an nn.ModuleDict"),
+    ("4.1", "nn.ModuleDict()", "{}", "Use an nn.ModuleDict"),
+    ("4.1", "has_face[:, None]", "has_face", "the shape (N, 1)"),
+    ("4.1", "torch.where(has_face[:, None], with_face, without_face)", "(with_face * has_face)", "(N, 1)"),
+    ("4.1", '["body"](body)', '["face"](body)', "Your line `f_body ="),
     ("4.1", "with_face, without_face)", "without_face, with_face)", "swapped"),
     ("4.1", "has_face[:, None]", "has_face.any()", "for each person"),
     ("4.1", "0.4 * f_body + 0.6", "0.2 * f_body + 0.3", "step 2"),
@@ -27,6 +34,13 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("4.1", "(body))", "(body).detach())", "no gradient"),
     ("4.2", "alpha, 1 - alpha", "1 - alpha, alpha", "weight of the positives"),
     ("4.2", "alpha_t *", "alpha *", "negative's weight"),
+    ("4.2", "alpha_t * ", "", "alpha_t is missing"),
+    ("4.2", ', reduction="none"', "", 'reduction="none"'),
+    ("4.2", '"none"', '"sum"', 'reduction="none"'),
+    ("4.2", "alpha_t * (1 - p_t) ** gamma * cross_entropy", "cross_entropy.mean()", "for each logit"),
+    ("4.2", "(1 - p_t) ** gamma", "p_t**gamma", "not p_t ** gamma"),
+    ("4.2", "** gamma", "** 2", "not always 2"),
+    ("4.2", "return ", "", "returned None"),
     ("4.2", "(1 - p_t) ** gamma * ", "", "factor"),
     ("4.2", "(1 - p_t)", "(1 - logits.sigmoid())", "Use p_t"),
     ("4.2", "(1 - p_t)", "(1 - p_t.detach())", "gradient"),
@@ -120,8 +134,18 @@ def test_model_solution_matches_the_package_head():
     torch.testing.assert_close(torch.cat(model(*crops, has_face), dim=1), head(features, has_face))
 
 
-def test_paper_run_and_drive_require_the_flag():
+def test_saving_uses_a_new_directory_and_does_not_mount_drive(tmp_path, monkeypatch):
     cells = nbformat.read(next(NOTEBOOKS.glob("04_*.ipynb")), 4).cells
-    [source] = [cell.source for cell in cells if "get_runs_directory" in cell.source]
-    exec(source, namespace := {})  # a call outside `if FULL_RUN` would raise NameError
-    assert namespace["FULL_RUN"] is False
+    sources = [cell.source for cell in cells if cell.cell_type == "code"]
+    assert not any("get_runs_directory" in source for source in sources)
+    field_source, save_source = (source for source in sources if "RUNS_DIRECTORY" in source)
+
+    def save_model(model, directory, annotations):
+        directory.mkdir()  # fails if the directory exists
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "lesson_04_1").mkdir(parents=True)
+    namespace = {"amsa": SimpleNamespace(save_model=save_model), "package_model": None, "sample": None}
+    for expected_name in ["lesson_04_2", "lesson_04_3"]:
+        exec(f"{field_source}\n{save_source}", namespace)
+        assert namespace["run_directory"] == Path("runs", expected_name)

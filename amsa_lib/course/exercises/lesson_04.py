@@ -84,11 +84,20 @@ def trace_model(model: Any, *inputs: Tensor) -> dict[str, Any]:
 
 def check_model(answer: Answer) -> None:
     model = build_model(answer)
+    if vars(model).keys() & {"encoders", "projections"}:  # a submodule would be in `_modules` instead
+        raise IncorrectAnswerError("Use an nn.ModuleDict: PyTorch does not find the layers in a plain dict.")
     reference = build_model(ThreeBranchModel)
     share_random_weights(model, reference)
     crops = torch.randn(3, 9, 12, device=select_device())  # three branches, nine people
     has_face = torch.arange(9, device=crops.device) > 1
-    actual = trace_model(model, *crops, has_face)
+    try:
+        actual = trace_model(model, *crops, has_face)
+    except RuntimeError as error:
+        if "(9)" in str(error):  # the number of people did not match another size
+            raise IncorrectAnswerError(
+                "Give the mask `has_face` the shape (N, 1), to broadcast it."
+            ) from error
+        raise
     expected = trace_model(reference, *crops, has_face)
 
     centered = expected["hidden"]
@@ -124,8 +133,14 @@ def check_model(answer: Answer) -> None:
 def check_focal_loss(answer: Answer) -> None:
     logits = torch.linspace(-4, 4, 40, device=select_device(), requires_grad=True).view(8, 5)
     labels = torch.randint_like(logits, 2)
+    p_t = torch.where(labels == 1, logits, -logits).sigmoid()
     for alpha, gamma in [(0.25, 2.0), (0.7, 0.0), (0.5, 1.5)]:
         actual = answer(logits, labels, alpha, gamma)
+        first_row = answer(logits[:1], labels[:1], alpha, gamma)
+        if torch.is_tensor(actual) and not is_close(first_row, torch.atleast_2d(actual)[:1]):
+            raise IncorrectAnswerError(
+                'Return a loss for each logit: use reduction="none", and no mean or sum.'
+            )
         expected = compute_focal_loss(logits, labels, alpha, gamma)
         cross_entropy = compute_focal_loss(logits, labels, alpha, 0)
         without_alpha = 2 * compute_focal_loss(logits, labels, 0.5, gamma)
@@ -136,9 +151,11 @@ def check_focal_loss(answer: Answer) -> None:
             (-expected, "A loss is positive: check the sign."),
             (without_alpha - expected, "alpha is the weight of the positives."),
             (alpha * without_alpha, "A negative's weight is 1 - alpha."),
+            (without_alpha, "The weight alpha_t is missing."),
             (cross_entropy, "The factor (1 - p_t) ** gamma is missing."),
             ((1 - logits.sigmoid()) ** gamma * cross_entropy, "Use p_t, which is 1 - p for a negative."),
-            (expected.mean(), "Return a loss for each logit, without reduction."),
+            (p_t**gamma * cross_entropy, "The factor is (1 - p_t) ** gamma, not p_t ** gamma."),
+            (compute_focal_loss(logits, labels, alpha), "The exponent is the argument gamma, not always 2."),
         )
         assert_result(
             torch.autograd.grad(actual.sum(), logits)[0],

@@ -119,8 +119,10 @@ def check_bootstrap_interval(answer: Answer) -> None:
     margin = 1.96 * np.std(resampled_scores)
     if not is_close(answer(compute_metric, groups, 400, 1), actual):
         raise IncorrectAnswerError("One `seed` must give one interval.")
-    hint = "Center it on the metric of the original rows, with 1.96 standard deviations on each side."
-    assert_result(actual, values.mean() + [-margin, margin], "30 images", (actual, hint))
+    if not is_close(actual, values.mean() + [-margin, margin]):
+        raise IncorrectAnswerError(
+            "Return (low, high): the metric of the original rows, minus and plus 1.96 standard deviations."
+        )
 
 
 EXERCISES = [

@@ -1,9 +1,8 @@
 """What the prose of lesson 05 says that the reader will see. It runs in the lesson's kernel."""
 
-from amsa_lib.datasets.statistics import load_emotic_statistics
-
 is_practice = "practice" in report.data_description
-summary, statistics = report.summary, load_emotic_statistics()
+summary = report.summary
+statistics = load_emotic_statistics()
 
 # "Chosen examples can make any model look good"
 assert np.sort(report.jaccard)[-3:].mean() > jaccard + 0.3
@@ -15,8 +14,8 @@ assert np.isclose(compute_ap(np.array([1, 0, 1, 1, 0], bool), -np.arange(5.0)), 
 assert 0 < random_map - 100 * labels.mean() < 4
 assert np.isclose(test_map, summary["score"]["mAP"]) and abs(random_map - summary["baseline"]["mAP"]) < 0.5
 
-# "A category with fewer than five positives gets no error bar"
-assert (report.categories["low"].isna() == (report.categories["positives"] < 5)).all()
+# "A category with fewer than five positives gets no error bar, and the cell lists those"
+assert list(report.categories.index[report.categories["low"].isna()]) == list(rare_categories)
 
 # "all four published methods mostly fall with them"
 correlations = lesson.load_published_scores("ap").corrwith(statistics.counts["test"], method="spearman")
@@ -34,12 +33,12 @@ assert starter_label_count > 1.1 * labels_per_person["test"], starter_label_coun
 if not is_practice:
     assert report.scores.mean() > 1.1 * labels.mean()
 
-# The claims on calibration and macro F1 hold for three training seeds.
+# The claims on calibration and macro F1 hold for the judged model, and for two more training seeds.
 models = [model] + [amsa.train(subset, amsa.Config.preset("frozen", seed=s), on_epoch=None) for s in (1, 2)]
-constant_jaccard, constant_f1, constant_chance = entries["the commonest labels"]
 for seed_model in models:
     seed_report = amsa.evaluate(seed_model, subset, split="test")
-    raw = run_inference(seed_model, test_set).logits.cpu().double().sigmoid().numpy()
+    seed_test_set = amsa.EmotionDataset(report.annotations, "test", seed_model.config)  # its own crop sizes
+    raw = run_inference(seed_model, seed_test_set).logits.cpu().double().sigmoid().numpy()
 
     # "At the left, where most scores are, the raw curve lies below the diagonal"
     is_low = raw < 0.375
@@ -50,13 +49,17 @@ for seed_model in models:
     assert abs(calibrated_error) < raw_error / (5 if is_practice else 1), (raw_error, calibrated_error)
     assert abs(compute_map(labels, raw) - compute_map(labels, seed_report.scores)) < 0.1
 
-    # "Jaccard prefers the entry that ignores the image ... only the model rises above its own"
-    model_jaccard, model_f1, model_chance = score_entry(seed_report.predicted_labels & ~is_common)
-    assert constant_jaccard > model_jaccard + 0.05, (constant_jaccard, model_jaccard)
-    assert model_f1 > model_chance + (10 if is_practice else 1), (model_f1, model_chance)
+    # "only the model rises above its own. On real photos, Jaccard even prefers the constant answer."
+    seed_scores = score_labels(seed_report.predicted_labels)
+    f1_gain = seed_scores["macro_f1"] - seed_scores["shuffled_macro_f1"]
+    assert f1_gain > (10 if is_practice else 1), seed_scores
+    if not is_practice:
+        assert constant_scores["jaccard"] > seed_scores["jaccard"] + 0.05, (constant_scores, seed_scores)
 
-# "a constant answer scores exactly its chance level"
-assert np.isclose(constant_f1, constant_chance)
+# "The constant answer gets a respectable Jaccard ... it scores exactly its chance level"
+assert constant_scores["jaccard"] > 0.3
+assert np.isclose(constant_scores["macro_f1"], constant_scores["shuffled_macro_f1"])
+assert np.isclose(model_scores["macro_f1"], summary["score"]["macro F1"])
 
 # "The commonest labels get a higher Jaccard than either model, and the lowest macro F1"
 assert recorded_rules["jaccard"].idxmax() == recorded_rules["macro_f1"].idxmin() == "the commonest labels"
@@ -69,12 +72,18 @@ for seed in range(3):
     assert person_miss_rate > image_miss_rate + 0.1
 
 # The exercise gives the report's interval, up to sampling error.
-focal_width, cross_entropy_width, paired_width = (high - low for low, high in intervals.values())
-assert 0.75 < focal_width / (summary["high"]["mAP"] - summary["low"]["mAP"]) < 1.25
+model_width, rival_width, paired_width = (high - low for low, high in intervals.values())
+assert 0.75 < model_width / (summary["high"]["mAP"] - summary["low"]["mAP"]) < 1.25
 
-# "The two models' intervals overlap, but the paired interval in the last row is narrower than either"
-lows, highs = zip(intervals["focal loss"], intervals["cross-entropy"], strict=True)
-assert max(lows) < min(highs) and paired_width < min(focal_width, cross_entropy_width)
+# "The paired interval in the last row is narrower than the other two would suggest"
+assert paired_width < 0.8 * np.hypot(model_width, rival_width), intervals  # the width for independent scores
+
+# "these two models differ on this data, even where their own intervals overlap"
+if not RUN_DIRECTORY:
+    lows, highs = zip(intervals["your model"], intervals["the rival"], strict=True)
+    assert max(lows) < min(highs) and paired_width < min(model_width, rival_width), intervals
+    if is_practice:
+        assert intervals["difference"][0] > 0, intervals
 
 # "the paper's score is about twice chance, and it is not the highest published"
 assert (
