@@ -1,11 +1,9 @@
-import functools
-import http.server
 import os
-import threading
 from pathlib import Path
 
 import pytest
 import torch
+from loopback import serve_directory
 
 import amsa_lib as amsa
 
@@ -56,12 +54,8 @@ def isolated_cache(tmp_path_factory):
 @pytest.fixture
 def server_url(tmp_path):
     """The URL of a loopback server for the files in tmp_path."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.handle_error = lambda *_: None  # some tests abort a download
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serve_directory(tmp_path) as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-import matplotlib.cbook
+import matplotlib
 import pandas as pd
 import skimage.data
 from IPython import get_ipython
@@ -15,15 +15,26 @@ from IPython.display import Markdown
 from matplotlib.figure import Figure
 from PIL import Image
 
-from amsa_lib.constants import DATA_DIRECTORY
+from amsa_lib.constants import BOX, DATA_DIRECTORY
 from amsa_lib.course.checks import Answer, get_exercise, grade_answer
 from amsa_lib.datasets.annotations import read_emotic
+from amsa_lib.datasets.gallery import GALLERY_CREDIT, load_gallery
+from amsa_lib.datasets.splits import select_split
+from amsa_lib.datasets.table import PRACTICE_SET, get_dataset_name
+from amsa_lib.errors import AmsaError
 from amsa_lib.practice import resolve_data_path
 from amsa_lib.utils.device import select_device
 from amsa_lib.utils.image import limit_size, read_image
 from amsa_lib.visualization.rendering import encode_image, render_figure
 
 DRIVE_DIRECTORY = Path("/content/drive")
+# From scikit-image and matplotlib, each with a body box. The astronaut (NASA) and Grace Hopper are in the
+# public domain. The cameraman is by Lav Varshney (CC0).
+SAMPLE_PHOTOS = {
+    "astronaut": (Path(skimage.data.data_dir, "astronaut.png"), (18, 14, 364, 510)),
+    "cameraman": (Path(skimage.data.data_dir, "camera.png"), (0, 62, 335, 512)),
+    "Grace Hopper": (Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg"), (0, 15, 512, 600)),
+}
 
 
 def setup_notebook(data_path: str | Path | None = None) -> pd.DataFrame:
@@ -66,16 +77,27 @@ def mount_drive() -> None:
 
 
 def load_sample_images() -> dict[str, tuple[Image.Image, tuple[int, int, int, int]]]:
-    """Return freely licensed images from scikit-image and matplotlib by name, each with a body box.
+    """Return each of SAMPLE_PHOTOS by name: the image and a body box."""
+    return {name: (read_image(path), box) for name, (path, box) in SAMPLE_PHOTOS.items()}
 
-    The astronaut (NASA) and Grace Hopper are in the public domain. The cameraman is by Lav Varshney (CC0).
+
+def load_photos(annotations: pd.DataFrame, use_gallery: bool) -> pd.DataFrame:
+    """Return real photos to look at: EMOTIC's test people, or else the gallery, or else SAMPLE_PHOTOS.
+
+    Each row is a person, with the columns filename, path, upright, x1, y1, x2, y2 and dataset.
     """
-    hopper_path = matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
-    return {
-        "astronaut": (read_image(skimage.data.astronaut()), (18, 14, 364, 510)),
-        "cameraman": (read_image(skimage.data.camera()), (0, 62, 335, 512)),
-        "Grace Hopper": (read_image(str(hopper_path)), (0, 15, 512, 600)),
-    }
+    if get_dataset_name(annotations) != PRACTICE_SET:
+        return select_split(annotations, "test")
+    if use_gallery:
+        try:
+            photos = load_gallery()
+            print(GALLERY_CREDIT)
+            return photos
+        except AmsaError as error:
+            print(f"{error} The lesson continues with three sample photos.")
+    rows = [[name, str(path), *box] for name, (path, box) in SAMPLE_PHOTOS.items()]
+    photos = pd.DataFrame(rows, columns=["filename", "path", *BOX])
+    return photos.assign(upright=True, dataset="the three sample photos")
 
 
 def show_diagram(name: str, description: str) -> Image.Image:

@@ -15,12 +15,11 @@ from amsa_lib.datasets.readers.custom import SPLIT_NAMES, find_split_name
 from amsa_lib.datasets.readers.emotic import read_kaggle, read_mat2py, read_official, rebuild_images
 from amsa_lib.datasets.readers.files import FileIndex, extract_archive
 from amsa_lib.datasets.splits import find_leaks
-from amsa_lib.datasets.table import FILE_COLUMNS, PARTIAL_EMOTIC, is_emotic, list_label_columns
+from amsa_lib.datasets.table import FILE_COLUMNS, PARTIAL_EMOTIC, PRACTICE_SET, is_emotic, list_label_columns
 from amsa_lib.errors import AmsaError, check_choice
 from amsa_lib.utils.image import IMAGE_SUFFIXES
 from amsa_lib.utils.logging import format_list, logger
 
-PRACTICE_SET = "the practice set"
 EMOTIC_FILENAMES = [["Annotations.mat"], ["CVPR17_Annotations.mat"], [f"annot_arrs_{s}.csv" for s in SPLITS]]
 OUTPUT_FILENAMES = {"model.json", "history.csv", "faces.json", "about.json", "predictions.csv", "samples.jpg"}
 IGNORED_FILENAMES = OUTPUT_FILENAMES | {"notes.json"}  # Label Studio's copy of the category names

@@ -12,6 +12,7 @@ from amsa_lib.ops.metrics import find_best_constant_labels
 
 FILE_COLUMNS = ["has_image", "path", "upright", "dataset", "is_leaked"]
 PARTIAL_EMOTIC = "a partial copy of EMOTIC"
+PRACTICE_SET = "the practice set"
 RESERVED_NAMES = [
     *("split", "filename", *BOX, *VAD, "age", "gender", *FILE_COLUMNS, *FACE_BOX),
     *("index", "labels", "person", "has_face", "detection_score", "file", "seconds", "source", "image_hash"),

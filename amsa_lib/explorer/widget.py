@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from amsa_lib.checkpoint.load import load
-from amsa_lib.constants import DATA_DIRECTORY
 from amsa_lib.datasets.annotations import read_annotations
+from amsa_lib.datasets.gallery import GALLERY_CREDIT, PHOTO_PATHS, fetch_gallery_file
 from amsa_lib.datasets.regions import Regions, crop_regions, select_person
 from amsa_lib.errors import AmsaError
 from amsa_lib.explain.adapter import METHODS, BranchAdapter
@@ -31,8 +31,6 @@ from amsa_lib.utils.files import write_atomically
 from amsa_lib.utils.image import ImageSource, limit_size, read_image
 from amsa_lib.visualization.display import display_widget
 
-COCO_URL = "http://images.cocodataset.org"
-GALLERY = pd.read_csv(DATA_DIRECTORY / "gallery.csv")
 MAX_IMAGE_SIDE = 2048  # a larger image is downscaled, unless boxes are given
 MAX_TEXT_LENGTH = 300
 LIBRARY_MAP_SIDE = 56
@@ -72,7 +70,7 @@ class AttentionExplorer(anywidget.AnyWidget):
         self._uploads: dict[str, io.BytesIO] = {}
         self._scenes: dict[int, Scene] = {}  # by id: the cell's image, and the last one that was loaded
         options = {
-            "gallery": GALLERY["caption"].tolist(),
+            "gallery": [Path(path).stem for path in PHOTO_PATHS],
             "hasDataset": self._rows is not None and len(self._rows) > 0,
             "supportsText": any(map(supports_text, self._models.values())),
             "methods": list(METHODS),
@@ -126,10 +124,8 @@ class AttentionExplorer(anywidget.AnyWidget):
         return self._add_scene(read_image(source), get_image_name(source))
 
     def _on_gallery_request(self, index: int) -> Json:
-        filename, caption = GALLERY.iloc[index]
-        paths = [] if self._rows is None else self._rows["path"][self._rows["filename"] == filename].tolist()
-        image = read_image(paths[0] if paths else f"{COCO_URL}/{filename.split('_')[1]}/{filename}")
-        return self._add_scene(image, f"{caption}. From the COCO dataset (cocodataset.org): {filename}")
+        path = fetch_gallery_file(PHOTO_PATHS[index])
+        return self._add_scene(read_image(path), f"{path.stem}. {GALLERY_CREDIT}")
 
     def _on_sample_request(self) -> Json:
         assert self._rows is not None

@@ -5,6 +5,7 @@ import inspect
 import linecache
 import re
 import textwrap
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class NotebookExercise(NamedTuple):
     imports: str  # the import statements of the earlier cells
 
 
+@cache
 def read_exercise(exercise):
     cells = nbformat.read(next(NOTEBOOKS.glob(f"0{exercise[0]}_*.ipynb")), 4).cells
     [index] = [i for i, cell in enumerate(cells) if f'lesson.check_answer("{exercise}"' in cell.source]

@@ -57,7 +57,7 @@ class Tools {
     if (gallery.length) {
       const select = createSelect("Gallery", gallery, null);
       const openScene = () => this.load("Loading the scene…", "gallery", { index: select.selectedIndex });
-      row.append(select, createButton("Open from COCO", openScene));
+      row.append(select, createButton("Open from the gallery", openScene));
     }
     if (hasDataset)
       row.append(createButton("One from your data", () => this.load("Loading a photo…", "sample")));
