@@ -75,13 +75,13 @@ for seed in range(3):
 model_width, rival_width, paired_width = (high - low for low, high in intervals.values())
 assert 0.75 < model_width / (summary["high"]["mAP"] - summary["low"]["mAP"]) < 1.25
 
-# "The paired interval in the last row is narrower than the other two would suggest"
-assert paired_width < 0.8 * np.hypot(model_width, rival_width), intervals  # the width for independent scores
+# "The paired interval in the last row is narrower than either model's own."
+assert paired_width < min(model_width, rival_width), intervals
 
 # "these two models differ on this data, even where their own intervals overlap"
 if not RUN_DIRECTORY:
     lows, highs = zip(intervals["your model"], intervals["the rival"], strict=True)
-    assert max(lows) < min(highs) and paired_width < min(model_width, rival_width), intervals
+    assert max(lows) < min(highs), intervals
     if is_practice:
         assert intervals["difference"][0] > 0, intervals
 
