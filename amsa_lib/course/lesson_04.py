@@ -16,8 +16,7 @@ EASY_THRESHOLD = 0.8  # an example is easy if p_t is at least this value
 def compute_gradient_shares(logits: Tensor, labels: Tensor, alpha: float, gamma: float) -> dict[str, float]:
     """Return the percentage of focal loss's absolute gradient that comes from each of EXAMPLE_TYPES."""
     logits = logits.detach().requires_grad_()
-    loss = focal_loss(logits, labels, alpha, gamma).sum()
-    (gradient,) = torch.autograd.grad(loss, logits)
+    (gradient,) = torch.autograd.grad(focal_loss(logits, labels, alpha, gamma).sum(), logits)
     is_positive = labels.bool()
     p_t = torch.where(is_positive, logits, -logits).sigmoid()
     is_easy = p_t >= EASY_THRESHOLD

@@ -144,16 +144,18 @@ def check_focal_loss(answer: Answer) -> None:
         expected = compute_focal_loss(logits, labels, alpha, gamma)
         cross_entropy = compute_focal_loss(logits, labels, alpha, 0)
         without_alpha = 2 * compute_focal_loss(logits, labels, 0.5, gamma)
+        case = f"logits from -4 to 4 with {alpha=} and {gamma=}"
+        with_p = (1 - logits.sigmoid()) ** gamma * cross_entropy  # p in place of p_t
         assert_result(
             actual,
             expected,
-            f"logits from -4 to 4 with {alpha=} and {gamma=}",
+            case,
             (-expected, "A loss is positive: check the sign."),
             (without_alpha - expected, "alpha is the weight of the positives."),
             (alpha * without_alpha, "A negative's weight is 1 - alpha."),
             (without_alpha, "The weight alpha_t is missing."),
             (cross_entropy, "The factor (1 - p_t) ** gamma is missing."),
-            ((1 - logits.sigmoid()) ** gamma * cross_entropy, "Use p_t, which is 1 - p for a negative."),
+            (with_p, "Use p_t, which is 1 - p for a negative."),
             (p_t**gamma * cross_entropy, "The factor is (1 - p_t) ** gamma, not p_t ** gamma."),
             (compute_focal_loss(logits, labels, alpha), "The exponent is the argument gamma, not always 2."),
         )
@@ -184,9 +186,8 @@ def compute_test_loss(logits: Tensor, vad: Tensor, batch: dict[str, Tensor]) -> 
 def check_training_loop(answer: Answer) -> None:
     initial_model = build_model(ThreeBranchModel).eval()
     face, body, context = HostTensor(torch.randn(3, 6, 12))
-    labels = body[:, :4]
     samples: Any = StackDataset(
-        face=face, body=body, context=context, has_face=face[:, 0] > 0, labels=labels, vad=labels
+        face=face, body=body, context=context, has_face=face[:, 0] > 0, labels=body[:, :4], vad=body
     )
 
     def run_epoch(function: Answer, clears_gradients: bool = True) -> tuple[Any, Tensor]:
