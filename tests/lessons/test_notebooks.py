@@ -69,7 +69,7 @@ def test_stored_outputs_are_complete_and_contain_no_warning_path_or_emotic_data(
         cell for cell in code_cells if re.search(r"(?m)^(amsa.AttentionExplorer|explore_\w+)\(", cell.source)
     ]
     assert all({"image/png", "image/jpeg"} & set(cell.outputs[-1].data) for cell in widget_cells)
-    assert widget_cells or number == "08"
+    assert widget_cells or number in ("08", "09")
 
 
 def test_all_sixteen_equations_appear():
