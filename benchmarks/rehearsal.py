@@ -152,6 +152,14 @@ def write_archives(annotations_path: Path, directory: Path, fraction: float) -> 
     print(f"Wrote the archives in {time.perf_counter() - start_time:.0f} s.", file=sys.stderr)
 
 
+def freeze_encoders(optimizer: Optimizer) -> None:
+    """Skip the encoders' backward pass, to reach the first checkpoint sooner. No limit covers the epoch."""
+    for group in optimizer.param_groups:
+        if group["lr"] == CONFIG.encoder_learning_rate:
+            for parameter in group["params"]:
+                parameter.requires_grad_(False)
+
+
 def train_until_interrupted(drive: Path, interrupt_after_epoch: bool) -> tuple[pd.DataFrame, Measurements]:
     """Read the archives and train. Interrupt at the first step, or at the first step after a checkpoint."""
     measurements: Measurements = {}
@@ -160,7 +168,9 @@ def train_until_interrupted(drive: Path, interrupt_after_epoch: bool) -> tuple[p
         measurements["epoch_seconds"] = history["seconds"].iloc[-1]
 
     def record_step(optimizer: Optimizer, *arguments: object) -> None:
-        measurements.setdefault("first_step_time", time.time())
+        if "first_step_time" not in measurements:
+            measurements["first_step_time"] = time.time()
+            freeze_encoders(optimizer)
         if "epoch_seconds" in measurements or not interrupt_after_epoch:
             measurements["step_number"] = max(int(state["step"]) for state in optimizer.state.values())
             raise KeyboardInterrupt
@@ -237,7 +247,7 @@ def print_table(first: Measurements, second: Measurements, paper: Measurements, 
         ("People (train / val / test)", second["people"], ""),
         ("Training people with a detected face", f"{second['face_rate']:.0%}", ""),
         ("From the archives to the first training step", f"{first_minutes:.1f} min", "at most 20 min"),
-        ("The first epoch, with the tiny backbone", f"{first['epoch_seconds'] / 60:.1f} min", ""),
+        ("The first epoch, with tiny and frozen backbones", f"{first['epoch_seconds'] / 60:.1f} min", ""),
         ("To the first step after a disconnect", f"{second_minutes:.1f} min", "at most 10 min"),
         ("The step that it resumed at", f"{second['step_number']:,}, the first of epoch 2", ""),
         ("Faces and crops of the test split, in addition", f"{second['test_seconds'] / 60:.1f} min", ""),
