@@ -36,7 +36,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import amsa_lib as amsa
 from amsa_lib.course.lesson import load_sample_images
-from amsa_lib.datasets.dataset import GroupedBatchSampler, build_loader
+from amsa_lib.datasets.loader import GroupedBatchSampler, build_loader
 
 CONFIG = amsa.Config.preset("paper", backbone="test_resnet.r160_in1k")
 TOTAL_IMAGE_BYTES = 3.4e9  # of EMOTIC's emotic.zip

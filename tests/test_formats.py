@@ -2,7 +2,6 @@
 
 import shutil
 import zipfile
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np

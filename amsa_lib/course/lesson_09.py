@@ -12,9 +12,9 @@ from amsa_lib.config import Config
 from amsa_lib.course.lesson import load_published_scores
 from amsa_lib.datasets.dataset import EmotionDataset
 from amsa_lib.datasets.statistics import load_emotic_statistics
-from amsa_lib.datasets.table import is_emotic
+from amsa_lib.datasets.table import has_official_splits
 from amsa_lib.evaluation.report import Report
-from amsa_lib.training.checkpoint import Run
+from amsa_lib.training.face_boxes import persist_face_boxes
 from amsa_lib.visualization.style import BASELINE_COLOR, TERTIARY_COLOR, TEXT_COLOR, StyledFigure, apply_style
 
 # Of 7,280. Published scores also omit a few people: the most widely used conversion keeps 7,203.
@@ -28,7 +28,7 @@ def preprocess_split(people: pd.DataFrame, split: str, config: Config, directory
     The face boxes are also stored under `directory`, so a machine with an empty cache skips the detection.
     """
     rows = people[people["split"] == split]
-    with Run(directory / split) as run, run.persist_face_boxes(rows, config):
+    with persist_face_boxes(directory / split, rows[rows["has_image"]]):
         dataset = EmotionDataset(people, split, config)
     return dataset.annotations.assign(has_face=dataset.has_face.numpy())
 
@@ -36,7 +36,7 @@ def preprocess_split(people: pd.DataFrame, split: str, config: Config, directory
 def is_official_test_split(report: Report) -> bool:
     """Return whether `report` covers EMOTIC's whole test split, as the published scores do."""
     test_count = report.annotations["split"].eq("test").sum()
-    return is_emotic(report.annotations) and bool(test_count >= MIN_OFFICIAL_TEST_COUNT)
+    return has_official_splits(report.annotations) and bool(test_count >= MIN_OFFICIAL_TEST_COUNT)
 
 
 def create_panels(figure: Figure, report: Report, **layout: Any) -> tuple[Axes, Axes]:
