@@ -108,7 +108,7 @@ def test_output_directory_depends_on_the_size_the_data_and_the_seed(tiny_annotat
     other_images.loc[0, "path"] = amsa.read_emotic(amsa.practice_set((1, 1, 1), seed=1))["path"][0]
     directories = [
         get_directory(tiny_annotations, {}),
-        get_directory(tiny_annotations, {'is_emotic(annotations) and device.type != "cpu"': "True"}),
+        get_directory(tiny_annotations, {'is_emotic and device.type != "cpu"': "True"}),
         get_directory(tiny_annotations, {"SEED = 0": "SEED = 1"}),
         get_directory(other_labels, {}),
         get_directory(other_images, {}),
@@ -144,7 +144,7 @@ def display_handle(tmp_path, monkeypatch):
 def test_full_size_run_resumes_on_a_machine_with_an_empty_cache(
     tiny_annotations, display_handle, tmp_path, monkeypatch
 ):
-    edits = {'is_emotic(annotations) and device.type != "cpu"': "True"}
+    edits = {'is_emotic and device.type != "cpu"': "True"}
     display_handle.update.side_effect = KeyboardInterrupt
     with pytest.raises(KeyboardInterrupt):
         run_cells(tiny_annotations, edits)
