@@ -27,6 +27,7 @@ EDITS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "half the size, gray and mirrored": lambda image: ImageOps.mirror(image.reduce(2).convert("L")),
     "turned by 90 degrees": lambda image: image.rotate(90, expand=True),
     "tilted by 2 degrees": lambda image: image.rotate(2, Image.Resampling.BILINEAR),
+    "tilted by 4 degrees": lambda image: image.rotate(-4, Image.Resampling.BILINEAR),
     "cropped by 2% a side": lambda image: crop_margins(image, 0.02, 0.02, 0.02, 0.02),
     "cropped by 5% a side": lambda image: crop_margins(image, 0.05, 0.05, 0.05, 0.05),
     "cropped by 5% on the left": lambda image: crop_margins(image, 0.05, 0, 0, 0),

@@ -11,6 +11,11 @@ from amsa_lib.datasets.copies import find_copies
 from amsa_lib.datasets.fingerprints import fingerprint_people
 from amsa_lib.ops.perceptual_hash import align_thumbnail, create_thumbnail, hash_image
 
+LARGE_EDITS = [
+    "tilted by 4 degrees",
+    "cropped by 5% a side",
+    "cropped by 10% a side",
+]  # docs/data.md has their rates
 PERSON_BOX = {"x1": 60, "y1": 40, "x2": 90, "y2": 100}
 
 
@@ -37,9 +42,7 @@ def test_alignment_recovers_a_crop(seed):
 
 
 @pytest.mark.parametrize("box", [{}, {"x1": 100, "y1": 40, "x2": 200, "y2": 220}], ids=["no box", "box"])
-@pytest.mark.parametrize(
-    "name", [*(name for name in EDITS if "10%" not in name and "5% a" not in name), "EXIF"]
-)
+@pytest.mark.parametrize("name", [*(name for name in EDITS if name not in LARGE_EDITS), "EXIF"])
 def test_edited_copies_are_excluded_and_other_photos_are_not(tmp_path, name, box, capsys):
     photos = [create_photo(seed, (320, 240)) for seed in range(30)]
     copies = list(map(EDITS.get(name, add_exif_rotation), photos[:10]))

@@ -102,7 +102,7 @@ def test_coco_equals_csv_and_is_split_by_image(table, tmp_path, use_attributes):
     (tmp_path / "result.json").unlink()
     expected = read_csv(table.drop(columns="split")[::-1], tmp_path)[::-1].reset_index(drop=True)
     pd.testing.assert_frame_equal(actual[columns], expected[columns])
-    assert actual.groupby("split")["path"].nunique().to_dict() == {"train": 31, "val": 6, "test": 7}
+    assert actual.groupby("split")["path"].nunique().to_dict() == {"train": 30, "val": 7, "test": 7}
 
 
 @pytest.mark.parametrize("name", ["", " "])

@@ -19,7 +19,7 @@ FRACTIONS = pd.Series({"train": 0.7, "val": 0.15, "test": 0.15})
 def test_each_class_with_three_groups_is_in_each_split_at_about_its_fraction(seed):
     rng = np.random.default_rng(seed)
     classes = np.repeat(range(6), [3, *rng.integers(4, 80, 5)])
-    counts = pd.get_dummies(classes, dtype=int).mul(rng.integers(1, 4, len(classes)), axis=0)
+    counts = pd.get_dummies(classes.astype(str), dtype=int).mul(rng.integers(1, 4, len(classes)), axis=0)
     counts["people"] = counts.sum(axis=1)
     totals = counts.groupby(assign_groups(counts, FRACTIONS)).sum()
     assert (totals > 0).all(axis=None)

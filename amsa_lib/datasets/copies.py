@@ -6,8 +6,7 @@ it also matches that fingerprint's body inside the body box. So different people
 
 import json
 from collections.abc import Collection
-from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import pandas as pd
@@ -43,6 +42,8 @@ MAX_BODY_DISTANCE = 56
 MAX_IMAGE_ONLY_DISTANCES = {WHOLE_IMAGE: 36, OFFICIAL: 36, FORMAT_3: 16}  # by the word in place of a body
 MAX_OFFICIAL_DISTANCE = 16  # between EMOTIC's own splits, without alignment
 MAX_COARSE_DISTANCE = 16  # of the 64 bits in COARSE_BITS, for an image to be examined at all
+MAX_TILTED_DISTANCE = 76  # an image that is further than this is no tilted copy either
+TILTS = 0, 2, -2, 4, -4  # degrees
 MAX_CANDIDATE_COUNT = 16
 COARSE_BITS = (np.indices((HASH_SIDE, HASH_SIDE)) < 8).all(axis=0).ravel()  # a crop changes few of these
 
@@ -96,20 +97,32 @@ def match_images(
 
 
 def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
-    """Return the fingerprints among `candidates` that the image at `path` shows, as a JSON list."""
-    matches = []
-    with suppress(UnreadableImageError):  # preprocessing names an unreadable image
+    """Return the fingerprints among `candidates` that the image at `path` shows, as a JSON list.
+
+    `candidates` gives each fingerprint's index in ORIENTATIONS.
+    """
+
+    @cache
+    def get_view(orientation_index: int, tilt: float) -> tuple[Image.Image, Image.Image]:
+        view = orient_image(image, ORIENTATIONS[orientation_index]).rotate(tilt, Image.Resampling.BILINEAR)
+        return view, create_thumbnail(view)
+
+    def is_match(fingerprint: str) -> bool:
+        _, image_hash, body_hash, *box = fingerprint.split()
+        for tilt in TILTS:
+            view, thumbnail = get_view(candidates[fingerprint], tilt)
+            distance, region = align_thumbnail(thumbnail, image_hash)
+            if distance <= MAX_IMAGE_ONLY_DISTANCES.get(body_hash, MAX_IMAGE_DISTANCE):
+                return not box or has_same_body(view, region, body_hash, box)
+            if distance > MAX_TILTED_DISTANCE and not tilt:
+                break
+        return False
+
+    try:
         image, _ = read_reduced_image(path, PERSON_DECODE_SIZE)
-        thumbnail = create_thumbnail(image)
-        for fingerprint, orientation_index in candidates.items():
-            orientation = ORIENTATIONS[orientation_index]
-            _, image_hash, body_hash, *box = fingerprint.split()
-            distance, region = align_thumbnail(orient_image(thumbnail, orientation), image_hash)
-            if distance > MAX_IMAGE_ONLY_DISTANCES.get(body_hash, MAX_IMAGE_DISTANCE):
-                continue
-            if not box or has_same_body(orient_image(image, orientation), region, body_hash, box):
-                matches.append(fingerprint)
-    return json.dumps(matches).encode()
+    except UnreadableImageError:  # preprocessing names it
+        return b"[]"
+    return json.dumps(list(filter(is_match, candidates))).encode()
 
 
 def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, box: list[str]) -> bool:

@@ -71,7 +71,8 @@ def assign_groups(label_counts: pd.DataFrame, fractions: pd.Series) -> dict[str,
         fractions: The target share of each split.
     """
     # Rare categories come first, and among their groups the large ones.
-    label_counts = label_counts[label_counts.sum().sort_index().sort_values(kind="stable").index]
+    category_counts = label_counts.sum().sort_index()
+    label_counts = label_counts[category_counts.sort_values(kind="stable").index]
     counts = label_counts.to_numpy()
     rarest_indices = (counts > 0).argmax(axis=1)
     totals = np.zeros((len(fractions), counts.shape[1]))  # split x category

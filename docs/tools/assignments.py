@@ -6,6 +6,8 @@ import logging
 import os
 import re
 import sys
+import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from nbformat import NotebookNode
 
 try:
     from grading.execution import compute_scores, execute_notebook
+    from grading.feedback import format_feedback
     from grading.flags import find_flags
     from grading.submissions import Submission, find_submissions, get_written_answer, merge_answers
     from nbgrader import preprocessors
@@ -22,6 +25,7 @@ except ModuleNotFoundError as error:
 
 LESSON_DIRECTORY = Path(__file__).resolve().parents[2] / "notebooks"
 SOURCE_DIRECTORY = LESSON_DIRECTORY / "assignments"
+REPO_LINE = re.compile(r"(?m)^REPO = .*")
 RELEASE_PREPROCESSORS = [
     preprocessors.LockCells,
     preprocessors.ClearSolutions,
@@ -55,13 +59,20 @@ def build_assignments(output_directory: Path) -> None:
     if output_directory.resolve() == SOURCE_DIRECTORY:
         sys.exit(f"--out={output_directory} would overwrite the sources. Choose another directory.")
     output_directory.mkdir(parents=True, exist_ok=True)
-    setup_cell = nbformat.read(min(LESSON_DIRECTORY.glob("*.ipynb")), 4).cells[1]
-    for name, notebook in read_sources().items():
-        notebook.cells[1].source = setup_cell.source  # includes the URL that `make colab` wrote
-        for preprocessor in RELEASE_PREPROCESSORS:
-            notebook, _ = preprocessor().preprocess(notebook, {})
-        nbformat.write(notebook, path := output_directory / f"{name}.ipynb")
+    for name, source in read_sources().items():
+        path = output_directory / f"{name}.ipynb"
+        nbformat.write(create_student_copy(source, LESSON_DIRECTORY), path)
         print(path)
+
+
+def create_student_copy(notebook: NotebookNode, lesson_directory: Path) -> NotebookNode:
+    first_lesson = nbformat.read(min(lesson_directory.glob("*.ipynb")), 4)
+    # The lesson has the address that `make colab` wrote. Its other fields may name the teacher's data.
+    address_line = REPO_LINE.search(first_lesson.cells[1].source)[0]
+    notebook.cells[1].source = REPO_LINE.sub(lambda _: address_line, notebook.cells[1].source)
+    for preprocessor in RELEASE_PREPROCESSORS:
+        notebook, _ = preprocessor().preprocess(notebook, {})
+    return notebook
 
 
 def check_solution(name: str, source: NotebookNode) -> None:
@@ -94,11 +105,33 @@ def grade_submission(
     row["written_answer"] = get_written_answer(notebook)
     row["status"] = execute_notebook(notebook, timeout, cell_timeout)
     row |= compute_scores(notebook)
-    notebook, _ = preprocessors.LimitOutput().preprocess(notebook, {})
+    preprocessors.LimitOutput().preprocess(notebook, {})
     path = output_directory / "notebooks" / file
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(nbformat.writes(notebook), "utf-8", errors="replace")
     return row
+
+
+def describe_result(submission: Submission, row: Row) -> str:
+    """Return the feedback on one graded submission."""
+    if submission.notebook is None:
+        return f"{submission.file.name}: 0 points. It could not be graded ({submission.error}).\n"
+    heading = (
+        f"{submission.assignment} ({submission.file.name}): {row['score']:g} of {row['max_score']:g} points"
+    )
+    return "\n".join([heading, "", *format_feedback(submission.notebook), ""])
+
+
+def move_earlier_results(output_directory: Path, submissions: list[Submission]) -> None:
+    """Move what this run would replace to `earlier`, as a teacher may have edited it."""
+    names = ["grades.csv", "feedback", *(Path("notebooks", submission.file) for submission in submissions)]
+    existing_names = [name for name in names if (output_directory / name).exists()]
+    backup_directory = output_directory / "earlier" / time.strftime("%Y-%m-%d_%H-%M-%S")
+    for name in existing_names:
+        (backup_directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (output_directory / name).rename(backup_directory / name)
+    if existing_names:
+        print(f"The earlier results are now in {backup_directory}.")
 
 
 def escape_text(text: str) -> str:
@@ -111,11 +144,13 @@ def escape_text(text: str) -> str:
 def grade_submissions(
     directory: Path, output_directory: Path, timeout: int, cell_timeout: int, jobs: int
 ) -> None:
-    """Write grades.csv in `output_directory`, a row at a time."""
+    """Write grades.csv and a feedback file for each student in `output_directory`, a row at a time."""
     if not directory.is_dir():
         sys.exit(f"{directory} is not a directory. Extract the submissions into one, and give its path.")
     input_path, output_path = directory.resolve(), output_directory.resolve()
-    if output_path.is_relative_to(input_path) or input_path.is_relative_to(output_path / "notebooks"):
+    if output_path.is_relative_to(input_path) or any(
+        input_path.is_relative_to(output_path / name) for name in ("notebooks", "feedback")
+    ):
         sys.exit(
             f"--out={output_directory} overlaps the submissions in {directory}. Choose another directory."
         )
@@ -130,16 +165,24 @@ def grade_submissions(
     with ThreadPoolExecutor(jobs) as pool:
         names = sorted({submission.assignment for submission in submissions} - {""})
         list(pool.map(lambda name: check_solution(name, sources[name]), names))
+        move_earlier_results(output_directory, submissions)
+        feedback_directory = output_directory / "feedback"
+        feedback_directory.mkdir()
+        feedback = defaultdict(list)  # by student
         with csv_path.open("w", encoding="utf-8-sig", errors="replace", newline="", buffering=1) as file:
             writer = csv.DictWriter(file, COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
             writer.writeheader()
-            for row in pool.map(
+            rows = pool.map(
                 lambda s: grade_submission(s, sources, output_directory, timeout, cell_timeout), submissions
-            ):
+            )
+            for submission, row in zip(submissions, rows, strict=True):
+                feedback[submission.student].append(describe_result(submission, row))
+                feedback_path = feedback_directory / f"{submission.student}.txt"
+                feedback_path.write_text("\n".join(feedback[submission.student]), "utf-8", errors="replace")
                 writer.writerow({key: escape_text(x) if isinstance(x, str) else x for key, x in row.items()})
                 flags = f" ({row['flags']})" if row.get("flags") else ""
                 print(f"{row['file']!r}: {row['score']:g} points, {row['status']}{flags}", flush=True)
-    print(csv_path)
+    print(f"The grades are in {csv_path}, and a file to return to each student is in {feedback_directory}.")
 
 
 def parse_positive_integer(text: str) -> int:

@@ -16,6 +16,9 @@ author = "the AMSA course authors"
 extensions = ["myst_nb", "sphinx_external_toc"]
 external_toc_path = str(Path(__file__).with_name("contents.yml"))
 include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/*.md", "notebooks", "notebooks/*.ipynb"]
+if tags.has("edition"):  # noqa: F821 (Sphinx defines it). Only there do the assignments lack their solutions
+    external_toc_path = str(Path(__file__).with_name("edition_contents.yml"))
+    include_patterns += ["notebooks/assignments", "notebooks/assignments/*.ipynb"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"
@@ -30,12 +33,12 @@ html_extra_path = ["../../figures/explorer.html"]
 
 
 def embed_explorer(app: Sphinx, docname: str, source: list[str]) -> None:
-    """Open the first page with the interactive explorer, in place of the README's animation."""
+    """Put the interactive explorer after the README's first paragraph, in place of its animation."""
     if docname == "README":
-        title, text = re.sub(r"(?m)^!\[.*\]\(figures/explorer\.webp\)$", "", source[0]).split("\n", 1)
-        source[0] = (
-            f"---\nhtml_theme.sidebar_secondary.remove: true\n---\n{title}\n\n{EXPLORER_IFRAME}\n{text}"
-        )
+        text = re.sub(r"(?m)^!\[.*\]\(figures/explorer\.webp\)$", "", source[0])
+        title, introduction, remainder = text.split("\n\n", 2)
+        front_matter = "---\nhtml_theme.sidebar_secondary.remove: true\n---"
+        source[0] = "\n\n".join([front_matter, title, introduction, EXPLORER_IFRAME, remainder])
 
 
 def copy_alt_text(app: Sphinx, docname: str, source: list[str]) -> None:

@@ -6,6 +6,7 @@ subtrees:
   - caption: Manual
     entries:
       - file: docs/install
+      - file: docs/glossary
       - file: docs/data
       - file: docs/teaching
       - file: docs/reference
@@ -16,4 +17,5 @@ subtrees:
       - file: docs/speed
       - file: docs/paper
       - file: docs/layers
+      - file: docs/development
       - file: CHANGELOG

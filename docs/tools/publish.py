@@ -1,14 +1,12 @@
-"""Write the student edition into a git repository of its own, without solutions or hidden tests.
+"""Write the students' edition into a git repository of its own, without solutions or hidden tests.
 
-It pushes nothing. Running it again adds a commit and a tag to the edition's history.
+It publishes committed files only, and pushes nothing. Each edition is one commit on top of the previous
+edition, and is merged into main, so that the teacher's own commits there are kept.
 """
 
 import argparse
 import contextlib
-import hashlib
-import io
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -16,29 +14,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-import nbformat
-from assignments import build_assignments
-from stamp import format_badge, get_public_url, write_repository_url
+from edition import is_held, list_files, write_edition
+from stamp import get_public_url
 
 ROOT = Path(__file__).resolve().parents[2]
-PUBLIC_PATTERNS = [  # of tracked files. * does not cross a directory
-    *("amsa_lib/**", "notebooks/*.ipynb", "docs/*.md", "figures/*.png", "figures/explorer.*"),
-    *("README.md", "CHANGELOG.md", "LICENSE", "Makefile", "pyproject.toml", "requirements.txt"),
-    *("environment.yml", ".python-version", ".gitignore"),
-]
 MANIFEST = ".edition"  # lists the files that this tool wrote, which are the only ones that it replaces
-MAKEFILE_DIVIDER = "# The targets below need the full repository."
+HELD_LIST = ".held"  # the assignments that are held back
 
 
-def run_git(directory: Path, *arguments: str, check: bool = True) -> str:
+def run_git(directory: Path, *arguments: str | Path, check: bool = True) -> str:
     result = subprocess.run(["git", "-C", directory, *arguments], capture_output=True, encoding="utf-8")
     if check and result.returncode:
         sys.exit(f"git {arguments[0]} failed in {directory}: {result.stderr.strip()}")
     return result.stdout.strip() if result.returncode == 0 else ""
-
-
-def list_files(directory: Path) -> list[str]:
-    return sorted(path.relative_to(directory).as_posix() for path in directory.rglob("*") if path.is_file())
 
 
 def resolve_url(remote: str) -> str:
@@ -48,100 +36,133 @@ def resolve_url(remote: str) -> str:
     return Path(remote).resolve().as_uri() if remote and Path(remote).is_dir() else get_public_url(remote)
 
 
-def write_edition(directory: Path, url: str) -> str:
-    """Write the edition's files into the empty `directory`, and return its tag: a hash of their content."""
-    for name in run_git(ROOT, "ls-files", "-z", *(f":(glob){x}" for x in PUBLIC_PATTERNS)).split("\0"):
-        if (ROOT / name).is_file():
-            (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, directory / name)
-    with contextlib.redirect_stdout(io.StringIO()):
-        build_assignments(directory / "notebooks" / "assignments")
-    makefile = (directory / "Makefile").read_text("utf-8").partition(MAKEFILE_DIVIDER)[0]
-    (directory / "Makefile").write_text(makefile, "utf-8")
-
-    digest = hashlib.sha256(url.encode())
-    for name in list_files(directory):
-        digest.update(name.encode() + (directory / name).read_bytes())
-    tag = f"edition-{digest.hexdigest()[:8]}"
-    write_repository_url(directory, url, "notebooks/**/*.ipynb", tag)
-
-    section = "## Assignments\n\nThey are in `notebooks/assignments`.\n\n"
-    for path in sorted(directory.glob("notebooks/assignments/*.ipynb")):
-        title = nbformat.read(path, 4).cells[0].source.splitlines()[0].lstrip("# ")
-        section += f"- {title}: {format_badge(url, path.relative_to(directory).as_posix()) or path.name}\n"
-    readme = re.sub(r"(?m)^make test .*\n", "", (directory / "README.md").read_text("utf-8"))
-    (directory / "README.md").write_text(readme.replace("## Results", f"{section}\n## Results", 1), "utf-8")
-    return tag
+def export_commit(repository: Path, directory: Path) -> Path:
+    """Extract the files of the repository's HEAD into the new `directory`, and return it."""
+    archive = directory.with_suffix(".zip")
+    run_git(repository, "archive", "--output", archive, "HEAD")
+    shutil.unpack_archive(archive, directory)
+    return directory
 
 
-def build_site(directory: Path) -> None:
-    """Build the site from the edition's own files, so that it can hold nothing else."""
-    with tempfile.TemporaryDirectory() as build_directory:
-        options = ["-q", "--fail-on-warning", "-c", ROOT / "docs/tools", "-d", f"{build_directory}/doctrees"]
-        subprocess.run(
-            [sys.executable, "-m", "sphinx", *options, directory, f"{build_directory}/site"], check=True
-        )
-        shutil.copytree(f"{build_directory}/site", directory / "site")
-    (directory / "site" / ".nojekyll").touch()  # GitHub Pages would omit the directories that start with _
+def check_output_directory(directory: Path) -> None:
+    if (directory / MANIFEST).exists():
+        if not (directory / ".git").exists():
+            sys.exit(f"{directory} has lost its history. Clone the published edition there.")
+        if run_git(directory, "status", "--porcelain"):
+            sys.exit(f"{directory} has uncommitted changes. Commit or discard them first.")
+    elif any(path.name != ".git" for path in directory.glob("*")) or has_commits(directory):
+        sys.exit(f"{directory} is neither empty nor an edition. Choose another directory with EDITION=.")
 
 
-def check_output_directory(output_directory: Path) -> None:
-    if not (output_directory / MANIFEST).exists():
-        if output_directory.exists() and any(output_directory.iterdir()):
+def has_commits(directory: Path) -> bool:
+    return (directory / ".git").exists() and bool(run_git(directory, "rev-list", "--all", "-1"))
+
+
+def list_held_names(course: Path, directory: Path, requested: list[str] | None) -> list[str]:
+    """Return the assignments to hold back: `requested`, or else the previous list, and any deleted ones."""
+    assignments = [name for name in list_files(course) if name.startswith("notebooks/assignments/")]
+    names = set(requested or []) - {"none"}
+    for held in names:
+        if not any(is_held(name, [held]) for name in assignments):
             sys.exit(
-                f"{output_directory} is neither empty nor an edition. Choose another directory with EDITION=."
+                f"HOLD={held} names no assignment. Give the start of its file name, such as assignment_4."
             )
-    elif not (output_directory / ".git").exists():
-        sys.exit(f"{output_directory} has lost its history. Clone the published edition there.")
-    elif run_git(output_directory, "status", "--porcelain"):
-        sys.exit(f"{output_directory} has uncommitted changes. Commit or discard them first.")
+    if requested is None and (directory / HELD_LIST).exists():
+        names.update((directory / HELD_LIST).read_text("utf-8").splitlines())
+    if (directory / MANIFEST).exists():
+        published = set((directory / MANIFEST).read_text("utf-8").splitlines()) & set(assignments)
+        names.update(Path(name).name for name in published if not (directory / name).exists())
+    return sorted(names)
 
 
-def commit_edition(source_directory: Path, output_directory: Path, tag: str) -> None:
-    """Replace the previous edition's files, and commit them to main and the site to gh-pages."""
-    if (manifest := output_directory / MANIFEST).exists():
-        run_git(output_directory, "rm", "-q", "--ignore-unmatch", f"--pathspec-from-file={MANIFEST}")
-    shutil.copytree(source_directory, output_directory, dirs_exist_ok=True)
-    manifest.write_text("\n".join(list_files(source_directory)) + "\n", "utf-8")
-    run_git(output_directory, "init", "--initial-branch=main")
-    if not run_git(output_directory, "config", "user.name", check=False):
-        for role in ("AUTHOR", "COMMITTER"):
-            os.environ.update({f"GIT_{role}_NAME": "make publish", f"GIT_{role}_EMAIL": ""})
-    run_git(output_directory, "add", "--all")
-    if not run_git(output_directory, "status", "--porcelain"):
-        return
-    run_git(output_directory, "commit", "-m", f"Publish {tag}")
-    if not run_git(output_directory, "tag", "--list", tag):
-        run_git(output_directory, "tag", tag)
-    names = ["refs/heads/gh-pages", "refs/remotes/origin/gh-pages"]
-    parents = run_git(output_directory, "for-each-ref", "--format=-p %(objectname)", *names).split()[:2]
-    commit = run_git(
-        output_directory, "commit-tree", "HEAD:site", *parents, "-m", f"Publish the site of {tag}"
-    )
-    run_git(output_directory, "update-ref", names[0], commit)
+def commit_edition(source_directory: Path, directory: Path, tag: str) -> None:
+    """Commit the files of `source_directory` on top of the previous edition, and merge that into main."""
+    previous = ""
+    if has_commits(directory):
+        previous = run_git(directory, "log", "-1", "--format=%H", "--grep=^Publish edition-", "main")
+        run_git(directory, "switch", "--detach", previous)
+        run_git(directory, "rm", "-q", "--ignore-unmatch", f"--pathspec-from-file={MANIFEST}")
+    else:
+        run_git(directory, "symbolic-ref", "HEAD", "refs/heads/main")
+    shutil.copytree(source_directory, directory, dirs_exist_ok=True)
+    (directory / MANIFEST).write_text("\n".join(list_files(source_directory)) + "\n", "utf-8")
+    run_git(directory, "add", "--force", "--", MANIFEST, *list_files(source_directory))
+    if run_git(directory, "diff", "--cached", "--name-only"):
+        run_git(directory, "commit", "-m", f"Publish {tag}")
+    commit = run_git(directory, "rev-parse", "HEAD")
+
+    run_git(directory, "switch", "main")
+    run_git(directory, "merge", "-m", f"Merge {tag}", commit, check=False)
+    if run_git(directory, "merge-base", "main", commit) != commit:
+        conflicts = run_git(directory, "diff", "--name-only", "--diff-filter=U").splitlines()
+        run_git(directory, "merge", "--abort", check=False)
+        sys.exit(
+            f"Nothing was published: your edits in {directory} conflict with the course's, in "
+            f"{', '.join(conflicts)}. Make them in the course instead, or resolve `git merge {commit[:12]}` "
+            "there. Then publish again."
+        )
+    if not run_git(directory, "tag", "--list", tag):
+        run_git(directory, "tag", tag, commit)
 
 
-def publish(remote: str, output_directory: Path) -> None:
+def commit_site(directory: Path, work_directory: Path, tag: str) -> None:
+    """Build the site from the edition's main, so that it can hold nothing else, and commit it to gh-pages."""
+    source = export_commit(directory, work_directory / "merged")
+    site = work_directory / "site"
+    options = ["-q", "--tag=edition", "-c", ROOT / "docs/tools", "-d", work_directory / "doctrees"]
+    subprocess.run([sys.executable, "-m", "sphinx", *options, source, site], check=True)
+    (site / ".nojekyll").touch()  # GitHub Pages would omit the directories that start with _
+
+    os.environ["GIT_INDEX_FILE"] = str(work_directory / "index")
+    run_git(site, f"--git-dir={directory / '.git'}", "--work-tree=.", "add", "--force", "--all")
+    tree = run_git(directory, "write-tree")
+    del os.environ["GIT_INDEX_FILE"]
+    references = ["refs/heads/gh-pages", "refs/remotes/origin/gh-pages"]
+    parent = run_git(directory, "for-each-ref", "--count=1", "--format=%(objectname)", *references)
+    commit = parent
+    if not parent or run_git(directory, "rev-parse", f"{parent}^{{tree}}") != tree:
+        parent_options = ["-p", parent] if parent else []
+        commit = run_git(directory, "commit-tree", tree, *parent_options, "-m", f"Publish the site of {tag}")
+    run_git(directory, "update-ref", references[0], commit)
+
+
+def publish(remote: str, directory: Path, requested_holds: list[str] | None) -> None:
     url = resolve_url(remote)
-    for own_remote in run_git(ROOT, "remote").split():
+    own_urls = []
+    for name in run_git(ROOT, "remote").split():
         with contextlib.suppress(SystemExit):  # an address of another form
-            if resolve_url(run_git(ROOT, "remote", "get-url", own_remote)) == url:
-                url = ""
-    if not url:
+            own_urls.append(resolve_url(run_git(ROOT, "remote", "get-url", name)))
+    if url in own_urls:
         sys.exit("REPO is the course's own repository, which has the solutions. Give a new, empty one.")
-    check_output_directory(output_directory)
+    check_output_directory(directory)
+
     with tempfile.TemporaryDirectory() as name:
-        tag = write_edition(directory := Path(name), url)
-        build_site(directory)
-        commit_edition(directory, output_directory, tag)
+        work_directory = Path(name)
+        course = export_commit(ROOT, work_directory / "course")
+        held_names = list_held_names(course, directory, requested_holds)
+        edition = work_directory / "edition"
+        tag = write_edition(course, edition, url, held_names)
+        (edition / HELD_LIST).write_text("".join(f"{held}\n" for held in held_names), "utf-8")
+        changes = run_git(ROOT, "status", "--porcelain", "--untracked-files").splitlines()
+        if changes:
+            print("Left out, as not committed:", ", ".join(line.split(maxsplit=1)[1] for line in changes))
+
+        directory.mkdir(parents=True, exist_ok=True)
+        run_git(directory, "init")
+        if not run_git(directory, "config", "user.name", check=False):
+            for role in ("AUTHOR", "COMMITTER"):
+                os.environ.update({f"GIT_{role}_NAME": "make publish", f"GIT_{role}_EMAIL": ""})
+        commit_edition(edition, directory, tag)
+        commit_site(directory, work_directory, tag)
     address = url if remote.startswith("https://") or url.startswith("file://") else remote  # without a token
-    print(f"{output_directory} holds {tag}. Nothing was pushed. To publish it, run:\n")
-    print(shlex.join(["git", "-C", str(output_directory), "push", "--tags", address, "main", "gh-pages"]))
+    print(f"{directory} holds {tag}. Nothing was pushed. To publish it, run:\n")
+    print(shlex.join(["git", "-C", str(directory), "push", "--tags", address, "main", "gh-pages"]))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repo", help="the address of a new, empty repository")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "edition")
+    parser.add_argument("--hold", nargs="+", metavar="NAME", help="assignments to hold back, or none")
     args = parser.parse_args()
-    publish(args.repo, args.out.expanduser().resolve())
+    publish(args.repo, args.out.expanduser().resolve(), args.hold)

@@ -14,6 +14,7 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 from PIL import Image
+from provenance import mark_outputs
 
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 CLAIMS_DIRECTORY = Path(__file__).parents[2] / "tests" / "lessons" / "claims"
@@ -34,6 +35,7 @@ def refresh_notebook(path: Path) -> None:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = list(map(convert_to_static, cell.outputs))
+    mark_outputs(notebook)
     nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - start_time:.0f} s, {path.stat().st_size / 1e6:.2f} MB")
     if errors:

@@ -16,6 +16,8 @@ def get_public_url(remote: str) -> str:
     parts = urlsplit(re.sub(r"^\w+@([^:/]+):", r"ssh://\1/", remote))
     if parts.scheme not in ("https", "ssh") or not re.fullmatch(r"[\w./~-]{2,}", parts.path):
         sys.exit("Give the repository's public URL: REPO=https://HOST/OWNER/NAME")
+    if parts.hostname == "github.com" and parts.path.strip("/").count("/") != 1:
+        sys.exit("Give the repository's own URL, and not a page's: REPO=https://github.com/OWNER/NAME")
     port = f":{parts.port}" if parts.port and parts.scheme == "https" else ""
     return f"https://{parts.hostname}{port}{parts.path.rstrip('/').removesuffix('.git')}"
 

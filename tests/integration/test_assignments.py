@@ -1,7 +1,9 @@
 """The assignments in notebooks/assignments, and the commands of docs/tools/assignments.py."""
 
+import ast
 import copy
 import csv
+import itertools
 import json
 import os
 import re
@@ -242,9 +244,57 @@ def test_wrong_answer_loses_points(number, task, old, new):
         [cells[f"task{task}_main"], cells[f"task{task}_edge_cases"]],
     )
     assert old in solution
-    exec("\n".join([cells["imports"], solution, *tests]), {})  # a task needs no other task and no data
     with pytest.raises((AssertionError, KeyError, RuntimeError, ValueError, ZeroDivisionError)):
-        exec("\n".join([cells["imports"], solution.replace(old, new), *tests]), {})
+        for test in tests:
+            exec("\n".join([cells["imports"], solution.replace(old, new), test]), {})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", SOURCES)
+def test_each_test_cell_needs_only_its_solution_and_explains_its_hidden_assertions(name):
+    cells = {cell.id.partition("_")[2]: cell.source for cell in SOURCES[name].cells}
+    for task, part in itertools.product(range(1, 6), ["main", "edge_cases"]):
+        test = cells[f"task{task}_{part}"]
+        exec("\n".join([cells["imports"], cells[f"task{task}_answer"], test]), {})
+        for node in ast.walk(ast.parse(test.partition("# BEGIN HIDDEN TESTS")[2])):
+            if isinstance(node, ast.Assert):
+                assert node.msg, ast.unparse(node)
+            elif isinstance(node, ast.Call) and ast.unparse(node.func).startswith("assert_"):
+                assert {"msg", "err_msg"} & {keyword.arg for keyword in node.keywords}, ast.unparse(node)
+
+
+def test_feedback_has_points_and_reasons_and_no_hidden_test(graded_directory):
+    directory = graded_directory[0] / "feedback"
+    solved, blank = ((directory / f"{name}.txt").read_text("utf-8") for name in ("solution", "blank"))
+    assert solved.count("12 of 12. Passed.") == solved.count("8 of 8. Passed.") == 20
+    assert blank.count("0 of 100 points") == 4 and blank.count("The task is not implemented.") == 40
+
+
+def test_tests_and_answers_cannot_change_each_other_and_regrading_loses_nothing(tmp_path):
+    hidden_line = "assert get_4() == helper, 'Return the task number.'"
+    source = create_short_assignment(
+        setup="import os\nimport numpy as np",
+        task1_main="helper = 7\nassert get_1() == 1",
+        task2_main="assert np.sum(max([get_2()])) == 2",
+        task3_main="np.testing.assert_allclose(get_3(), 3, err_msg='That is not three.')",
+        task4_main=f"helper = 4\n# BEGIN HIDDEN TESTS\n{hidden_line}\n# END HIDDEN TESTS",
+    )
+    copy_tool(tmp_path, source)
+    answers = {
+        "task1_answer": "def helper():\n    return 1\n\ndef get_1():\n    return helper()",
+        "task2_answer": "np = max = exec = globals = None\n\ndef get_2():\n    return 2",
+        "task3_answer": "def get_3():\n    return 30",
+        "task4_answer": "def get_4():\n    return 40",
+        "task5_answer": f"def get_5():\n    raise ValueError({hidden_line!r})",
+    }
+    write_notebook(tmp_path / "submissions/ada.ipynb", create_short_assignment(**answers))
+    (tmp_path / "grades.csv").write_text("edited by the teacher")
+    [row] = grade_directory(tmp_path, root=tmp_path)
+    assert [float(row[f"task{number}"]) for number in range(1, 6)] == [20, 20, 8, 8, 0]
+    feedback = (tmp_path / "feedback/ada.txt").read_text("utf-8")
+    assert "Task 3, main: 0 of 12. That is not three." in feedback and hidden_line not in feedback
+    assert "Task 4, main: 0 of 12. Return the task number." in feedback
+    assert next(tmp_path.glob("earlier/*/grades.csv")).read_text() == "edited by the teacher"
 
 
 @pytest.mark.parametrize(("student", "score"), [("solution", 100), ("blank", 0)])

@@ -10,6 +10,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from nbgrader import preprocessors, utils
 
+from grading.scope import isolate_test
 from grading.submissions import get_task
 
 STATUSES = ["ok", "cell timeout", "timeout", "kernel died"]  # a submission gets the last one that applies
@@ -40,7 +41,13 @@ class TaskExecutor(preprocessors.Execute):
         if "status" not in cell.metadata:
             self.timeout = min(self.cell_timeout, math.ceil(self.remaining_seconds[task]))
             start_time = time.monotonic()
-            super().preprocess_cell(cell, resources, index)
+            source = cell.source
+            if utils.is_grade(cell):
+                cell.source = isolate_test(cell, self.nb.cells[:index])
+            try:
+                super().preprocess_cell(cell, resources, index)
+            finally:
+                cell.source = source
             self.remaining_seconds[task] -= time.monotonic() - start_time
             if any(output.get("ename") == "CellTimeoutError" for output in cell.get("outputs", [])):
                 mark_unfinished([cell], "cell timeout" if self.timeout == self.cell_timeout else "timeout")
@@ -78,13 +85,16 @@ def execute_notebook(notebook: NotebookNode, task_timeout: int, cell_timeout: in
             mark_unfinished(task_cells, "timeout" if isinstance(error, TimeoutError) else "kernel died")
 
 
+def list_errors(cell: NotebookNode) -> list[NotebookNode]:
+    """nbgrader also fails a cell that writes to stderr, but a warning is not a wrong answer."""
+    return [output for output in cell.outputs if output.output_type == "error"]
+
+
 def compute_scores(notebook: NotebookNode) -> dict[str, float]:
     """Return the score, the maximum score and each task's score of an executed notebook."""
     scores: dict[str, float] = defaultdict(int)
     for cell in filter(utils.is_grade, notebook.cells):
-        # nbgrader fails a cell that writes to stderr, but a warning is not a wrong answer.
-        errors = [output for output in cell.outputs if output.output_type == "error"]
-        score, max_score = utils.determine_grade(NotebookNode(cell | {"outputs": errors}))
+        score, max_score = utils.determine_grade(NotebookNode(cell | {"outputs": list_errors(cell)}))
         scores[get_task(cell)] += score
         scores["score"] += score
         scores["max_score"] += max_score
