@@ -14,5 +14,6 @@ BOX = ["x1", "y1", "x2", "y2"]  # pixels from the top left corner
 FACE_BOX = [f"face_{name}" for name in BOX]
 SPLITS = ["train", "val", "test"]
 BRANCHES = ["face", "body", "context"]  # in the order of eq. 14
+LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in grayscale
 DATA_DIRECTORY = Path(__file__).parent / "data"
 DEFAULT_FPS = 2.0  # video frames analyzed per second

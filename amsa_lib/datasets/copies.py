@@ -18,7 +18,6 @@ from amsa_lib.datasets.fingerprints import (
     OFFICIAL,
     ORIENTATIONS,
     PERSON_DECODE_SIZE,
-    WHOLE_IMAGE,
     ImageId,
     identify_images,
     orient_image,
@@ -29,6 +28,8 @@ from amsa_lib.ops.perceptual_hash import (
     align_thumbnail,
     compute_distances,
     create_thumbnail,
+    encode_colors,
+    measure_color_difference,
     parse_hashes,
 )
 from amsa_lib.utils.cache import FileCache
@@ -39,7 +40,8 @@ from amsa_lib.utils.threads import map_in_threads
 # A distance is the number of differing bits, of 256.
 MAX_IMAGE_DISTANCE = 44  # after alignment
 MAX_BODY_DISTANCE = 56
-MAX_IMAGE_ONLY_DISTANCES = {WHOLE_IMAGE: 36, OFFICIAL: 36, FORMAT_3: 16}  # by the word in place of a body
+MAX_COLOR_DIFFERENCE = 16  # of 255
+MAX_IMAGE_ONLY_DISTANCES = {OFFICIAL: 36, FORMAT_3: 16}  # by the word in place of a body
 MAX_OFFICIAL_DISTANCE = 16  # between EMOTIC's own splits, without alignment
 MAX_COARSE_DISTANCE = 16  # of the 64 bits in COARSE_BITS, for an image to be examined at all
 MAX_TILTED_DISTANCE = 76  # an image that is further than this is no tilted copy either
@@ -108,12 +110,12 @@ def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
         return view, create_thumbnail(view)
 
     def is_match(fingerprint: str) -> bool:
-        _, image_hash, body_hash, *box = fingerprint.split()
+        _, image_hash, *body = fingerprint.split()
         for tilt in TILTS:
             view, thumbnail = get_view(candidates[fingerprint], tilt)
             distance, region = align_thumbnail(thumbnail, image_hash)
-            if distance <= MAX_IMAGE_ONLY_DISTANCES.get(body_hash, MAX_IMAGE_DISTANCE):
-                return not box or has_same_body(view, region, body_hash, box)
+            if distance <= MAX_IMAGE_ONLY_DISTANCES.get(body[0], MAX_IMAGE_DISTANCE):
+                return len(body) == 1 or has_same_body(view, region, *body)
             if distance > MAX_TILTED_DISTANCE and not tilt:
                 break
         return False
@@ -125,9 +127,17 @@ def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
     return json.dumps(list(filter(is_match, candidates))).encode()
 
 
-def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, box: list[str]) -> bool:
-    """Compare `body_hash` with the pixels in `box`, which is in fractions of the image's aligned `region`."""
-    start, end = region * image.size
-    corners = start + (end - start) * np.array(box, float).reshape(2, 2)
-    distance, _ = align_thumbnail(create_thumbnail(image.crop(corners.ravel().tolist())), body_hash)
-    return distance <= MAX_BODY_DISTANCE
+def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, colors: str, *box: str) -> bool:
+    """Compare a stored body with the pixels in `box`, given in fractions of the aligned `region`."""
+    corners = locate_region(np.array(box, float).reshape(2, 2), region * image.size)
+    distance, body_region = align_thumbnail(create_thumbnail(image.crop(corners.ravel().tolist())), body_hash)
+    body = image.crop(locate_region(body_region, corners).ravel().tolist())
+    return (
+        distance <= MAX_BODY_DISTANCE
+        and measure_color_difference(colors, encode_colors(body)) <= MAX_COLOR_DIFFERENCE
+    )
+
+
+def locate_region(fractions: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """Convert a region (2, 2) from fractions of the box with these `corners` to the units of that box."""
+    return corners[0] + fractions * (corners[1] - corners[0])

@@ -10,17 +10,16 @@ from PIL import Image
 
 from amsa_lib.datasets.table import ImageGroup, group_by_image, has_official_splits
 from amsa_lib.ops.boxes import clamp_boxes
-from amsa_lib.ops.perceptual_hash import create_thumbnail, hash_image
+from amsa_lib.ops.perceptual_hash import create_thumbnail, encode_colors, hash_image
 from amsa_lib.utils.cache import FileCache
 from amsa_lib.utils.hashing import hash_file, hash_values, stat_file
 from amsa_lib.utils.image import UnreadableImageError, read_reduced_image
 from amsa_lib.utils.threads import map_in_threads
 
-IDS_VERSION = 4  # increment when a hash or the rule for copies changes
+IDS_VERSION = 6  # increment when a hash or the rule for copies changes
 ORIENTATIONS = [None, *Image.Transpose]  # the first two are the image and its mirror image
 # A fingerprint without a body has one of these words in its place.
 OFFICIAL = "official"  # the image is in one of EMOTIC's own splits
-WHOLE_IMAGE = "whole"  # the box is the whole image, or is invalid
 FORMAT_3 = "format3"  # an older run stored the fingerprint
 IMAGE_DECODE_SIZE = 128, 128
 PERSON_DECODE_SIZE = 400, 400
@@ -73,8 +72,8 @@ def orient_image(image: Image.Image, orientation: Image.Transpose | None) -> Ima
 def fingerprint_people(annotations: pd.DataFrame) -> list[str]:
     """Return a fingerprint for each row, which is all that a run stores of a training example.
 
-    It is the file's hash, the image's perceptual hash, the body's, and the body box in fractions of the
-    image, separated by spaces.
+    It is the file's hash, the image's perceptual hash, the body's, the body's colors, and its box in
+    fractions of the image, separated by spaces.
     """
     if has_official_splits(annotations):
         ids = identify_images(annotations)
@@ -103,12 +102,12 @@ def load_fingerprints(group: ImageGroup) -> list[str]:
     try:
         return FileCache("ids").get_or_compute(key, compute_fingerprints).decode().splitlines()
     except UnreadableImageError:
-        return [f"{image_id.file_hash} {image_id.perceptual_hashes[0]} {WHOLE_IMAGE}"] * len(group.boxes)
+        return [f"{image_id.file_hash} {image_id.perceptual_hashes[0]} unreadable"] * len(group.boxes)
 
 
 def describe_body(image: Image.Image, box: np.ndarray) -> str:
-    fractions = np.round(box / np.tile(image.size, 2), 3)
-    sides = fractions[2:] - fractions[:2]
-    if not 0 < sides.min() < 0.99:
-        return WHOLE_IMAGE
-    return " ".join([hash_image(image.crop(box.tolist())), *map(str, fractions)])
+    if (box[2:] - box[:2]).min() < 2:  # preprocessing names an invalid box
+        box = np.array([0, 0, *image.size])
+    body = image.crop(box.tolist())
+    fractions = np.round(box / np.tile(image.size, 2), 4)
+    return " ".join([hash_image(body), encode_colors(body), *map(str, fractions)])

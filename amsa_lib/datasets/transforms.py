@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor
 
-from amsa_lib.constants import BRANCHES
+from amsa_lib.constants import BRANCHES, LUMA
 from amsa_lib.datasets.dataset import Batch
 from amsa_lib.utils.device import apply_to_unique
 
 JITTER = 0.4
-LUMA = (0.299, 0.587, 0.114)  # the weights of red, green and blue in grayscale
 
 
 def augment_batch(batch: Batch) -> Batch:

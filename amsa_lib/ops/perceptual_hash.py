@@ -12,9 +12,13 @@ import numpy as np
 from PIL import Image
 from scipy.fft import dct
 
+from amsa_lib.constants import LUMA
+
 THUMBNAIL_SIDE = 64
 HASH_SIDE = 16
 SHORTLIST_SIZE = 16
+COLOR_GRID_SIZE = 4, 6
+COLOR_REGION = 0.1, 0.1, 0.9, 0.9  # a cropped copy may lack the edges
 MARGINS = np.linspace(-0.08, 0.08, 9)  # of a side, that a copy may have gained or lost at each edge
 WINDOWS = np.array(list(product(MARGINS, 1 + MARGINS)))  # each is a start and an end along one axis
 
@@ -39,6 +43,23 @@ def create_thumbnail(image: Image.Image) -> Image.Image:
 def hash_image(image: Image.Image) -> str:
     """Return the hash as 64 hexadecimal digits."""
     return str(imagehash.phash(create_thumbnail(image), HASH_SIDE))
+
+
+def encode_colors(image: Image.Image) -> str:
+    """Return the mean colors of a coarse grid, in hexadecimal. The hash itself ignores color."""
+    inner_box = np.tile(image.size, 2) * COLOR_REGION
+    return image.resize(COLOR_GRID_SIZE, Image.Resampling.BOX, inner_box.tolist()).tobytes().hex()
+
+
+def measure_color_difference(first: str, second: str) -> float:
+    """Return the largest difference of two encoded grids, of 255, apart from brightness and contrast."""
+    grids = np.frombuffer(bytes.fromhex(first + second), np.uint8).reshape(2, -1, 3).astype(float)
+    is_gray = np.ptp(grids, axis=2).max(axis=1) < 4
+    if is_gray.any():
+        grids = grids @ LUMA
+    first_values, second_values = grids.reshape(2, -1) - grids.reshape(2, -1).mean(axis=1, keepdims=True)
+    gain = (first_values.std() + 1) / (second_values.std() + 1)
+    return np.abs(first_values - gain * second_values).max()
 
 
 def parse_hashes(hashes: Sequence[str]) -> np.ndarray:
