@@ -11,6 +11,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements.txt -e ".[dev]"
+	$(BIN)/jupyter trust notebooks/*.ipynb
 	touch $@
 
 # The targets below need the full repository.
@@ -18,15 +19,29 @@ setup: .venv/installed
 # A copy of EMOTIC, for the tests and benchmarks that need real images.
 DATA ?=
 
-.PHONY: test test-package test-lessons test-assignments lint test-browser test-site test-publish test-colab test-installs test-gpu bench bench-gpu notebooks figures site-tools site colab publish assignments grade
+# Each worker has one thread, as small models keep several threads idle.
+PARALLEL_PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4
+NBVAL := $(PARALLEL_PYTEST) --dist=loadfile -p nbval_claims --nbval-lax --nbval-current-env
+MARKERS ?= not release
+
+.PHONY: test test-package test-lessons test-walkthrough test-release test-assignments lint test-browser test-site test-publish test-colab test-installs test-gpu bench bench-gpu notebooks figures site-tools site colab publish assignments grade
 
 test: test-package test-lessons
 
 test-package: setup
-	$(BIN)/pytest $(if $(DATA),--emotic="$(DATA)")
+	$(PARALLEL_PYTEST) --dist=loadfile -m "$(MARKERS)" $(if $(DATA),--emotic="$(DATA)")
 
 test-lessons: setup
-	$(BIN)/pytest -p nbval_claims --nbval-lax --nbval-current-env notebooks/*.ipynb
+	$(NBVAL) notebooks/*.ipynb
+
+test-walkthrough: setup
+	$(NBVAL) --numprocesses=0 --lesson-data="$(DATA)" notebooks/09_*.ipynb
+
+# Everything that needs no GPU. GALLERY is a directory with a copy of the gallery's files.
+test-release: site-tools
+	$(MAKE) lint test MARKERS= test-assignments test-browser test-site test-publish test-colab test-installs
+	$(if $(DATA),$(NBVAL) --lesson-data="$(DATA)" notebooks/*.ipynb)
+	$(if $(GALLERY),$(NBVAL) --lesson-gallery="$(GALLERY)" notebooks/*.ipynb)
 
 test-assignments: setup
 	$(BIN)/pytest tests/integration/test_assignments.py
@@ -36,6 +51,7 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes prettier@3.10.3 --log-level=warn --check "amsa_lib/**/*.{js,css}"
 
 test-browser: setup
 	$(BIN)/pytest tests/integration/test_browser.py tests/integration/test_explorer_browser.py
@@ -71,7 +87,7 @@ colab: setup
 	$(BIN)/python docs/tools/stamp.py "$(or $(REPO),$(shell git remote get-url origin))"
 
 publish: site-tools
-	@$(BIN)/python docs/tools/publish.py "$(REPO)" $(if $(EDITION),--out "$(EDITION)")
+	@$(BIN)/python docs/tools/publish.py "$(REPO)" $(if $(EDITION),--out "$(EDITION)") $(if $(HOLD),--hold $(HOLD))
 
 assignments: setup
 	$(BIN)/python docs/tools/assignments.py build

@@ -371,3 +371,14 @@ def test_batch_interval_is_refused_where_it_cannot_apply(scheduler, tiny_annotat
 def test_saving_an_unchanged_model_keeps_its_record(tiny_annotations, tiny_run, tmp_path):
     amsa.save_model(amsa.load(tiny_run), tmp_path, tiny_annotations)
     assert amsa.load(tmp_path).record == amsa.load(tiny_run).record
+
+
+def test_model_is_saved_after_its_first_epoch_failed(tiny_annotations, make_config, tmp_path):
+    def interrupt(logits, labels):
+        raise KeyboardInterrupt
+
+    model = amsa.AMSA(make_config("frozen"), amsa.CATEGORIES)
+    with pytest.raises(KeyboardInterrupt):
+        amsa.train(tiny_annotations, model.config, model=model, criterion=interrupt)
+    amsa.save_model(model, tmp_path / "run", tiny_annotations)
+    assert have_equal_weights(model, amsa.load(tmp_path / "run"))

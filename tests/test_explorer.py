@@ -1,6 +1,7 @@
 """The attention explorer's data and requests. tests/integration/test_explorer_browser.py drives its page."""
 
 import base64
+import hashlib
 import json
 import re
 
@@ -13,9 +14,12 @@ from PIL import Image
 import amsa_lib as amsa
 from amsa_lib.__main__ import main
 from amsa_lib.constants import BRANCHES
+from amsa_lib.course import lesson
+from amsa_lib.datasets import gallery
 from amsa_lib.explain.gradcam import compute_raw_cams
 from amsa_lib.explorer import widget
 from amsa_lib.explorer.data import decode_maps
+from amsa_lib.utils.cache import get_cache_directory
 from amsa_lib.visualization.rendering import encode_image
 
 FACELESS_BOX = (0, 300, 200, 500)
@@ -24,6 +28,19 @@ FACELESS_BOX = (0, 300, 200, 500)
 @pytest.fixture
 def explorer(starter, astronaut):
     return amsa.AttentionExplorer(starter, astronaut[0], [FACELESS_BOX, astronaut[1]])
+
+
+@pytest.fixture
+def gallery_mirror(starter, tiny_annotations, server_url, tmp_path, monkeypatch):
+    """The path of the only photo that the gallery's server has. The cache starts empty."""
+    path = tmp_path / gallery.PHOTO_PATHS[0]
+    path.parent.mkdir(parents=True)
+    Image.new("RGB", (90, 60), "skyblue").save(path)
+    index = gallery.GALLERY_INDEX.assign(sha256=hashlib.sha256(path.read_bytes()).hexdigest())
+    monkeypatch.setattr(gallery, "GALLERY_INDEX", index)
+    monkeypatch.setattr(gallery, "GALLERY_URL", server_url)
+    monkeypatch.setenv("AMSA_CACHE", str(tmp_path / "cache"))
+    return path
 
 
 def send_request(explorer, request_type, **payload):
@@ -90,23 +107,30 @@ def test_painting_equals_predicting_the_painted_image(explorer, starter, astrona
     np.testing.assert_allclose(result["scores"]["face+body+context"], expected, atol=6e-4)
 
 
-def test_gallery_fetches_only_on_request_and_prefers_local_images(
-    starter, astronaut, tiny_annotations, server_url, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(widget, "COCO_URL", server_url)
-    first, second = widget.GALLERY["filename"][:2]
-    (tmp_path / first.split("_")[1]).mkdir()
-    Image.new("RGB", (90, 60), "skyblue").save(tmp_path / first.split("_")[1] / first)
-    explorer = amsa.AttentionExplorer(starter, *astronaut, tiny_annotations[:1].assign(filename=second))
-    assert "404" in send_request(explorer, "gallery", index=2)["error"]
-    for index, size in enumerate([(90, 60), (432, 336)]):
-        scene = send_request(explorer, "gallery", index=index)["result"]["scene"]
-        assert explorer._scenes[scene["id"]].image.size == size and "cocodataset.org" in scene["name"]
+def test_explorer_opens_a_gallery_photo_with_its_credit(explorer, gallery_mirror):
+    assert not get_cache_directory().joinpath("gallery").exists()
+    scene = send_request(explorer, "gallery", index=0)["result"]["scene"]
+    assert explorer._scenes[scene["id"]].image.size == (90, 60) and "OASIS" in scene["name"]
+    assert "404" in send_request(explorer, "gallery", index=1)["error"]
 
 
-def test_gallery_images_are_in_the_test_split(emotic):
-    splits = emotic[emotic["filename"].isin(widget.GALLERY["filename"])].groupby("filename")["split"].max()
-    assert splits.tolist() == ["test"] * 20
+def test_gallery_file_is_checked_by_its_hash_and_downloaded_once(gallery_mirror):
+    content = gallery_mirror.read_bytes()
+    gallery_mirror.write_bytes(content + b"changed")
+    with pytest.raises(amsa.AmsaError, match="not the expected one"):
+        gallery.fetch_gallery_file(gallery.PHOTO_PATHS[0])
+    gallery_mirror.write_bytes(content)
+    gallery.fetch_gallery_file(gallery.PHOTO_PATHS[0])
+    gallery_mirror.unlink()
+    assert gallery.fetch_gallery_file(gallery.PHOTO_PATHS[0]).read_bytes() == content
+
+
+@pytest.mark.parametrize("use_gallery", [False, True])
+def test_lesson_has_photos_without_the_gallery(use_gallery, gallery_mirror, tiny_annotations, capsys):
+    photos = lesson.load_photos(tiny_annotations, use_gallery)
+    assert photos["filename"].tolist() == list(lesson.SAMPLE_PHOTOS)
+    assert ("Cannot download" in capsys.readouterr().out) == use_gallery
+    assert use_gallery or not get_cache_directory().joinpath("gallery").exists()
 
 
 @requires_posix

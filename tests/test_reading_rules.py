@@ -298,3 +298,11 @@ def test_yolo_export_is_refused_by_name(table, tmp_path):
     (tmp_path / "labels/practice_00000.txt").write_text("0 0.5 0.5 0.2 0.4")
     with pytest.raises(amsa.AmsaError, match="YOLO.*Export it as COCO"):
         amsa.read_annotations(tmp_path)
+
+
+@pytest.mark.parametrize("categories", ["calm", ["calm"], pd.Index(["calm"])])
+def test_categories_may_be_one_name_or_any_sequence(categories, tmp_path):
+    Image.new("RGB", (20, 20)).save(tmp_path / "a.png")
+    (tmp_path / "labels.csv").write_text("filename,calm,proud\na.png,1,0\n")
+    annotations = amsa.read_annotations(tmp_path, categories)
+    assert "calm" in annotations and "proud" not in annotations

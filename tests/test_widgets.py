@@ -11,7 +11,6 @@ import torch
 
 import amsa_lib as amsa
 from amsa_lib.course import lesson_01, lesson_02, lesson_04, lesson_05, lesson_06
-from amsa_lib.course.plots import plot_category_ap
 from amsa_lib.course.widgets import InteractiveImage, create_dropdown
 from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.errors import check_choice
@@ -88,9 +87,6 @@ def test_widgets_and_plots_support_custom_categories_and_a_disabled_branch(
     for explorer in [lesson_01.explore_samples(annotations), lesson_05.explore_threshold(report)]:
         assert set(explorer.controls["category"].options) == set(CUSTOM_CATEGORIES.values())
     lesson_05.explore_errors(report)
-
-    if disabled_branch == "context":
-        assert "Published" not in render_figure(plot_category_ap(report.categories, "AP")).info["alt"]
 
 
 def test_errors_are_plain_text_and_hide_the_stale_image(astronaut):

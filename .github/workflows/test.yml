@@ -22,7 +22,7 @@ jobs:
     env:
       AMSA_DEVICE: cpu # a hosted Mac reports a GPU that has no usable memory
     steps:
-      - uses: actions/checkout@v6
+      - uses: actions/checkout@v7
       - uses: actions/setup-python@v6
         with:
           python-version-file: .python-version

@@ -11,9 +11,12 @@ import matplotlib
 import pandas as pd
 import skimage.data
 from IPython import get_ipython
-from IPython.display import Markdown
+from IPython.display import HTML, Markdown
 from matplotlib.figure import Figure
 from PIL import Image
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 
 from amsa_lib.constants import BOX, DATA_DIRECTORY
 from amsa_lib.course.checks import Answer, get_exercise, grade_answer
@@ -113,11 +116,11 @@ def show_source(*definitions: Callable[..., object]) -> Markdown:
     return Markdown(f"```python\n{code}```")
 
 
-def check_answer(exercise: str, answer: Answer) -> Markdown:
+def check_answer(exercise: str, answer: Answer) -> HTML:
     """Print the feedback on `answer` to an `exercise` such as "4.1", and return the solution, folded."""
     print(grade_answer(exercise, answer))
-    code = show_source(get_exercise(exercise).solution).data
-    return Markdown(f"<details><summary>Solution</summary>\n\n{code}\n\n</details>")
+    code = highlight(inspect.getsource(get_exercise(exercise).solution), PythonLexer(), HtmlFormatter())
+    return HTML(f"<details><summary>Solution</summary>{code}</details>")
 
 
 def choose_answer(exercise: str, answer: Answer) -> Answer:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from amsa_lib.constants import BOX
 from amsa_lib.course.lesson_07 import draw_staged_scene
+from amsa_lib.utils.cache import get_or_build_directory
 
 CUES = {  # the dataset's category -> the planted label that draws its cue
     "cheerful": "Happiness",
@@ -17,9 +18,13 @@ CUES = {  # the dataset's category -> the planted label that draws its cue
 }
 
 
-def write_synthetic_dataset(directory: Path = Path("runs/stand_in")) -> Path:
-    """Draw 300 scenes in `directory`, and return their CSV. A training row has only its first label."""
-    directory.mkdir(parents=True, exist_ok=True)
+def get_stand_in_path() -> Path:
+    """Return the CSV of the synthetic dataset, which is drawn into the cache on first use."""
+    return get_or_build_directory("practice", "stand-in-1", write_stand_in) / "labels.csv"
+
+
+def write_stand_in(directory: Path) -> None:
+    """Draw 300 scenes in `directory`, with their CSV. A training row has only its first label."""
     rng = np.random.default_rng(0)
     splits = np.repeat(["train", "val", "test"], [180, 60, 60])
     rows = []
@@ -33,6 +38,5 @@ def write_synthetic_dataset(directory: Path = Path("runs/stand_in")) -> Path:
             names = names[:1]
         labels = [int(name in names) for name in CUES]
         rows.append([split, filename, *box, *labels])
-    path = directory / "labels.csv"
-    pd.DataFrame(rows, columns=["split", "filename", *BOX, *CUES]).to_csv(path, index=False)
-    return path
+    table = pd.DataFrame(rows, columns=["split", "filename", *BOX, *CUES])
+    table.to_csv(directory / "labels.csv", index=False)

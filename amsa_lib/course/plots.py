@@ -5,16 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from matplotlib.artist import setp
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 
 from amsa_lib.constants import BOX
-from amsa_lib.course.lesson import load_published_scores, load_results
+from amsa_lib.course.lesson import load_results
 from amsa_lib.datasets.regions import find_regions
-from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.ops.boxes import validate_boxes
 from amsa_lib.utils.image import read_image, resize_to_fit
@@ -85,32 +82,6 @@ def plot_bars(values: Mapping[str, float], title: str, xlabel: str, baselines: S
     bars = axes.barh(lengths.index, lengths, 0.65, color=colors)
     axes.bar_label(bars, fmt="%.3g", padding=3)
     axes.invert_yaxis()
-    return figure
-
-
-@apply_style
-def plot_category_ap(categories: pd.DataFrame, title: str) -> Figure:
-    """Plot `Report.categories`, the most frequent first. EMOTIC's get a second panel with published AP."""
-    emotic_counts = load_emotic_statistics().counts["test"]
-    if categories.index.isin(emotic_counts.index).all():
-        table = categories.sort_index(key=emotic_counts.get, ascending=False)
-        figure = StyledFigure(10, 6.2)
-        axes, published_axes = figure.subplots(2, sharex=True, sharey=True)
-        sns.scatterplot(load_published_scores("ap").loc[table.index], ax=published_axes)
-        published_axes.set_title("Published, on full EMOTIC: other people, so not comparable with the above")
-        published_axes.set_ylabel("AP")
-        published_axes.legend(ncols=4)
-    else:
-        table = categories.sort_values("positives", ascending=False)
-        figure = StyledFigure(10, 3.8)
-        axes = figure.add_subplot()
-
-    errors = [table["ap"] - table["low"], table["high"] - table["ap"]]
-    axes.bar(table.index, table["random"], color=BASELINE_COLOR, alpha=0.5, label="random scores")
-    axes.errorbar(table.index, table["ap"], errors, fmt="o", lw=1, label="the model, with 95% interval")
-    axes.set(title=title, ylabel="AP", ylim=(0, 125), yticks=range(0, 101, 25))
-    axes.legend(ncols=2, loc="upper right")
-    setp(figure.axes[-1].get_xticklabels(), rotation=50, ha="right", rotation_mode="anchor", size=10)
     return figure
 
 

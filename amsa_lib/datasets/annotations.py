@@ -47,11 +47,16 @@ def read_annotations(path: str | Path, categories: Sequence[str] | None = None) 
         image after its EXIF rotation), dataset (a name for reports) and is_leaked (whether the image is a
         copy of an earlier split's).
     """
-    return read_dataset(path, list(categories or []), infer_categories=categories is None)
+    if isinstance(categories, str):
+        categories = [categories]
+    return read_dataset(path, [] if categories is None else list(categories), categories is None)
 
 
 def read_dataset(path: str | Path, categories: list[str], infer_categories: bool) -> pd.DataFrame:
-    """Read `categories`. With `infer_categories`, look for other labels too, which only `[]` admits."""
+    """Read `categories`, or all labels if it is empty.
+
+    With `infer_categories`, other labels are looked for too. They are an error unless `categories` is empty.
+    """
     path = Path(path).expanduser().absolute()
     if not path.exists():
         raise AmsaError(f"{path} does not exist. {PATH_ADVICE}")

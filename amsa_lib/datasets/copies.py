@@ -114,8 +114,9 @@ def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
         for tilt in TILTS:
             view, thumbnail = get_view(candidates[fingerprint], tilt)
             distance, region = align_thumbnail(thumbnail, image_hash)
-            if distance <= MAX_IMAGE_ONLY_DISTANCES.get(body[0], MAX_IMAGE_DISTANCE):
-                return len(body) == 1 or has_same_body(view, region, *body)
+            has_same_image = distance <= MAX_IMAGE_ONLY_DISTANCES.get(body[0], MAX_IMAGE_DISTANCE)
+            if has_same_image and (len(body) == 1 or has_same_body(view, region, *body)):
+                return True
             if distance > MAX_TILTED_DISTANCE and not tilt:
                 break
         return False

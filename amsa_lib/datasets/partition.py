@@ -51,16 +51,17 @@ def find_groups(rows: pd.DataFrame) -> pd.Series:
 
     ids = identify_images(rows)
     matches = match_images(frozenset(ids), frozenset(fingerprint_people(rows)))
-    named_groups = [("group", name) for name in rows["split_group"]]
-    sets = DisjointSet([image.file_hash for image in ids] + named_groups)
-    for image, named_group in zip(ids, named_groups, strict=True):
+    sets = DisjointSet([image.file_hash for image in ids])
+    first_hash_by_group: dict[str, str] = {}
+    for image, group_name in zip(ids, rows["split_group"], strict=True):
         for fingerprint in matches[image]:
             sets.merge(image.file_hash, fingerprint.split()[0])
-        if named_group[1]:
-            sets.merge(image.file_hash, named_group)
-    roots = [str(sets[image.file_hash]) for image in ids]
+        if group_name:
+            sets.merge(image.file_hash, first_hash_by_group.setdefault(group_name, image.file_hash))
+    roots = np.array([sets[image.file_hash] for image in ids])
     name_hashes = [hash_values(Path(path).stem.lower()) for path in rows["path"]]
-    return (name_hashes + rows["filename"] + rows["path"]).groupby(np.array(roots)).transform("min")
+    sort_keys = name_hashes + rows["filename"] + rows["path"]  # the names only break ties
+    return sort_keys.groupby(roots).transform("min")
 
 
 def assign_groups(label_counts: pd.DataFrame, fractions: pd.Series) -> dict[str, str]:

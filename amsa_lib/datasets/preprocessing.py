@@ -76,7 +76,7 @@ def preprocess_annotations(
             else:
                 crops_by_row[row_index] = person
     if not crops_by_row:
-        raise AmsaError(f"None of these {len(annotations)} people can be used. {errors[0]}")
+        raise AmsaError(f"None of these {len(annotations)} people can be used. {format_list(errors[:1])}")
     if errors:
         listing = format_list(errors, "\n  ")
         logger.warning(f"Excluded {len(errors)} of {len(annotations)} people:\n  {listing}")

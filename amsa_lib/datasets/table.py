@@ -94,7 +94,7 @@ def check_values(rows: pd.DataFrame, extra_columns: Sequence[str] = ()) -> None:
     for name in extra_columns:
         check_choice("column in extra_inputs", name, list(rows))
         is_valid[name] = [np.isfinite(np.asarray(cell, float)).all() for cell in rows[name]]
-    for row_index, column_index in np.argwhere(~is_valid.to_numpy(bool)):
+    for row_index, column_index in np.argwhere(~is_valid.to_numpy(bool)):  # raises for the first, if any
         row = rows.iloc[row_index]
         name = is_valid.columns[column_index]
         raise AmsaError(

@@ -119,7 +119,7 @@ def summarize_person(model: AMSA, traces: dict[str, Trace]) -> Json:
             key = "+".join(subset)
             summary["scores"][key] = scores.round(3).tolist()
             summary["evidence"][key] = compute_evidence(scores, record).round(3).tolist()
-            [summary["labels"][key]] = select_labels(scores[None], record)
+            summary["labels"][key] = select_labels(scores[None], record)[0]
 
     slopes = record.to_array(record.calibration_slopes, default=1)  # they convert logits to evidence
     for branch, trace in traces.items():

@@ -96,8 +96,8 @@ class AttentionExplorer(anywidget.AnyWidget):
         data, regions = summarize_image(self._models, image, name, boxes)
         scene_id = max(self._scenes, default=-1) + 1
         data["scene"]["id"] = scene_id
-        self._scenes[scene_id] = Scene(image, data, regions)
-        self._scenes = {0: self._scenes[0], scene_id: self._scenes[scene_id]}
+        scene = Scene(image, data, regions)
+        self._scenes = {0: self._scenes.get(0, scene), scene_id: scene}
         return data
 
     def _handle_request(self, widget: object, request: Json, buffers: object) -> None:

@@ -47,10 +47,10 @@ def check_run_identity(run: Run, config: Config, splits: TrainingSplits, has_cus
     if record.dataset_hash != splits.dataset_hash:
         stored["data"] = f"{record.sample_counts['train']} people of {record.trained_on}"
         current["data"] = "other data"
-    require_equal(run, stored, current)
+    discard_or_reject_checkpoint(run, stored, current)
 
 
-def require_equal(run: Run, stored: dict[str, Any], current: dict[str, Any]) -> None:
+def discard_or_reject_checkpoint(run: Run, stored: dict[str, Any], current: dict[str, Any]) -> None:
     """Raise AmsaError for any difference. A checkpoint without an epoch is discarded instead."""
     differences = [
         f"{name}={stored.get(name)!r}, not {current.get(name)!r}"
@@ -78,8 +78,8 @@ def resume_run(run: Run, state: TrainingState, record: ModelMetadata) -> bool:
             if name in settings:
                 stored[name] = value.tolist()
                 current[name] = settings[name].tolist()
-        require_equal(run, stored, current)
-    if not run.checkpoint:
+        discard_or_reject_checkpoint(run, stored, current)
+    if not run.checkpoint:  # absent, or discarded above
         return False
 
     _, config, stored_record, tensors = run.checkpoint

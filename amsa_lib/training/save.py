@@ -53,11 +53,12 @@ def save_model(
         val_set = EmotionDataset(splits.val, None, config)
         metrics = compute_metrics(model, val_set)
 
-        is_unchanged = previous.dataset_hash == record.dataset_hash and all(
+        was_trained_on_data = previous.history and previous.dataset_hash == record.dataset_hash
+        has_stored_metrics = was_trained_on_data and all(
             math.isclose(previous.history[previous.best_epoch - 1][name], metrics[name], rel_tol=1e-4)
             for name in ("val_map", "val_loss")
         )
-        if is_unchanged:
+        if has_stored_metrics:
             record = replace(
                 previous, components=previous.components | class_names, image_hashes=record.image_hashes
             )

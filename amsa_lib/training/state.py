@@ -73,6 +73,7 @@ class TrainingState:
 
     def get_initial_settings(self) -> dict[str, Tensor]:
         """Return the optimizer's and the scheduler's numbers as they were when `train` first saw each."""
+        # flatten_state skips None, so this excludes the parameters and the scheduler's latest rates.
         groups = [group | {"params": None} for group in self.optimizer.param_groups]
         schedule = self.scheduler.state_dict() | {"_last_lr": None}
         initial_settings.setdefault(self.optimizer, flatten_state(groups, "optimizer"))

@@ -4,6 +4,7 @@ BROWSER_LESSONS, a glob pattern such as 0[02], selects lessons by number.
 """
 
 import os
+import re
 
 import pytest
 from jupyter_lab import ROOT, lab, open_notebook, page, run_all_cells, run_command  # noqa: F401
@@ -47,15 +48,15 @@ def test_lesson_runs_and_each_widget_updates(name, lab, page):
     assert reply["status"] == "ok", "\n".join(reply["traceback"])
 
     explorers = page.locator(".jp-OutputArea").filter(has=page.locator(".widget-image"))
-    expect(explorers).to_have_count((ROOT / "notebooks" / name).read_text("utf-8").count('"explore_'))
+    text = (ROOT / "notebooks" / name).read_text("utf-8")
+    expect(explorers).to_have_count(len(re.findall(r'"(?:lesson_\d+\.)?explore_', text)))
     for explorer in explorers.all():
         assert run_and_detect_change(
             page, explorer.locator("img"), lambda explorer=explorer: change_first_control(explorer)
         )
         expect(explorer.locator("img")).to_have_count(1)
 
-    explorer_count = (ROOT / "notebooks" / name).read_text("utf-8").count("<iframe")
-    expect(page.locator(".amsa-explorer .count")).to_have_count(explorer_count)
+    expect(page.locator(".amsa-explorer .count")).to_have_count(text.count("<iframe"))
 
     expect(
         page.locator("[data-mime-type*='jupyter.stderr'], [data-mime-type*='jupyter.error']")
@@ -65,6 +66,6 @@ def test_lesson_runs_and_each_widget_updates(name, lab, page):
         run_command(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
         expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        page.locator(".amsa-explorer, .widget-image").first.scroll_into_view_if_needed()
+        page.locator(".amsa-explorer, .jp-OutputArea img").first.scroll_into_view_if_needed()
         page.screenshot(path=ROOT / "build" / "screenshots" / f"{name[:2]}-{theme.lower()}.png")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")

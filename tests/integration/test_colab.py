@@ -15,11 +15,11 @@ from test_publish import publish_and_push
 
 ROOT = Path(__file__).parents[2]
 COLAB_REQUIREMENTS = """
-    torch==2.14.1 torchvision==0.29.1 numpy==2.4.6 pandas==2.2.3 pillow==13.0.0 timm==1.0.32
+    torch==2.14.1 torchvision==0.29.1 numpy==2.4.6 pandas==2.2.3 pillow==11.3.0 timm==1.0.32
     transformers==5.24.1 huggingface_hub==1.33.0 ipywidgets==7.7.1 anywidget==0.9.21 ipython==7.34.0
     pydantic==2.14.4 matplotlib==3.10.0 scikit-learn==1.6.1 scikit-image==0.25.2 scipy==1.16.3
     traitlets==5.7.1 ipykernel<7 accelerate beautifulsoup4 opencv-python-headless
-"""  # as of December 2026. Those with no version get the latest compatible one
+"""  # as of December 2026. Pillow is runtime 2026.10's. Those with no version get the latest
 UPLOAD_CODE = """
 import base64
 import io

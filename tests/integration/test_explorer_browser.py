@@ -2,6 +2,7 @@
 
 import base64
 import re
+from hashlib import sha256
 
 import nbformat
 import numpy as np
@@ -10,15 +11,19 @@ from jupyter_lab import ROOT, lab, open_notebook, page, run_all_cells, run_comma
 from PIL import Image
 from playwright.sync_api import expect
 
+import amsa_lib as amsa
+from amsa_lib.datasets.gallery import PHOTO_PATHS
+
 CELLS = [
     """
 import amsa_lib as amsa
-from amsa_lib.explorer import widget
+from amsa_lib.datasets import gallery
 from amsa_lib.course.lesson_02 import explore_iou
 from amsa_lib.utils.logging import show_progress
 import time
 
-widget.COCO_URL = {server_url!r}
+gallery.GALLERY_URL = {server_url!r}
+gallery.GALLERY_INDEX["sha256"] = {photo_hash!r}
 rows = amsa.read_emotic({data!r})
 explorer = amsa.AttentionExplorer(["clip", "starter"], {image!r}, annotations=rows)
 explorer.save_html({page!r})
@@ -26,6 +31,11 @@ explorer
 """,
     "for _ in show_progress(range(3), 'Waiting', 'step'):\n    time.sleep(0.5)\nexplore_iou()",
 ]
+RENDER_WITH_SILENT_KERNEL = """async state => {
+    const widget = (await import("/explorer.js")).default;
+    widget.render({ model: { get: name => state[name], on() {}, send() {} }, el: document.body });
+}"""
+IS_DIRTY = "jupyterapp.shell.currentWidget.context.model.dirty"
 SCREENSHOTS = ROOT / "build" / "screenshots"
 
 
@@ -41,6 +51,10 @@ def check_person_selection(root):
     expect(bars).not_to_have_text(first_bars)
     root.get_by_label("Person 1").press("Enter")
     expect(bars).to_have_text(first_bars)
+    root.locator(".box.face").last.click()
+    expect(bars).not_to_have_text(first_bars)
+    root.locator(".box.face").first.click()
+    expect(bars).to_have_text(first_bars)
 
 
 def read_evidence(panel):
@@ -50,14 +64,16 @@ def read_evidence(panel):
 def check_offline_actions(root, keyboard):
     """Drive the controls that need no kernel. `root` shows clip and starter."""
     clip, starter = (root.locator(f".panel:has(h3:text-is('{name}'))") for name in ("clip", "starter"))
-    expect(clip.locator(".summary")).to_contain_text(re.compile("is the first label.*share comes from the"))
+    expect(clip.locator(".summary")).to_contain_text(re.compile("is the first label.*largest part lies"))
     canvases = clip.locator("canvas[data-branch]").all()
     before = list(map(read_canvas, canvases))
     clip.get_by_role("button", name="Show all 26").click()
     clip.get_by_role("button", name="Fear").click()
     expect(starter.locator(".category")).to_have_text("Fear")
     assert all(read_canvas(canvas) != pixels for canvas, pixels in zip(canvases, before, strict=True))
+    expect(clip.locator(".summary")).to_contain_text("Fear is no label: it scores no higher than usual")
     clip.get_by_role("button", name="Happiness").click()
+    expect(clip.locator(".region")).to_have_text("on the face")
     clip.get_by_role("button", name="Show fewer").click()
     shares = [float(text.replace("−", "-")) for text in clip.locator(".share b").all_text_contents()]
     assert sum(shares) == pytest.approx(evidence := read_evidence(clip), abs=0.21)
@@ -102,6 +118,7 @@ def check_kernel_actions(root, page):
     expect(clip).to_contain_text(f"+{evidence:.1f} before painting")
     assert read_evidence(clip) < evidence - 0.2
     assert read_canvas(root.get_by_role("img", name="spatial attention")) != attention
+    assert root.locator(".frame canvas").bounding_box() == box
     page.screenshot(path=SCREENSHOTS / "explorer-painted.png")
 
     root.get_by_label("An emotion or a description").fill("<b>an astronaut</b>")
@@ -120,6 +137,7 @@ def check_kernel_actions(root, page):
     expect(root.get_by_label("Layer")).to_be_disabled()  # evidence maps exist only at the last layer
     root.get_by_label("Method").select_option("EigenCAM")
     assert canvas.evaluate(is_gray)  # no earlier map shows under the new name
+    expect(clip).to_contain_text("Purple marks the pixels that EigenCAM")
     expect(status).to_be_empty()
     before = read_canvas(canvas)
     root.get_by_label("Layer").select_option("1 earlier")
@@ -145,6 +163,7 @@ def check_image_sources(root, page, directory, server_url):
     file_input.set_input_files(directory / "<i>phone.heic")
     expect(name).to_have_text("<i>phone.heic")
     expect(root.locator(".count")).to_have_text("Found nobody.")
+    expect(root.get_by_label("An emotion or a description")).to_have_value("")
 
     content = base64.b64encode((directory / "sky.png").read_bytes()).decode()
     transfer = page.evaluate_handle(
@@ -168,11 +187,12 @@ def check_image_sources(root, page, directory, server_url):
     page.keyboard.press("Enter")
     expect(name).to_have_text("sky.png")
 
-    filename = (ROOT / "amsa_lib/data/gallery.csv").read_text("utf-8").splitlines()[1].split(",")[0]
-    (directory / filename.split("_")[1]).mkdir()
-    Image.new("RGB", (90, 60), "white").save(directory / filename.split("_")[1] / filename)
-    root.get_by_role("button", name="Open from COCO").click()
-    expect(name).to_contain_text("From the COCO dataset")
+    root.get_by_label("Path or URL").fill(" ")
+    page.keyboard.press("Enter")
+    assert status.text_content() == ""
+
+    root.get_by_role("button", name="Open from the gallery").click()
+    expect(name).to_contain_text("Photos from OASIS")
     root.get_by_role("button", name="One from your data").click()
     expect(name).to_contain_text("of the practice set")
 
@@ -192,7 +212,11 @@ def test_explorer_live_then_reopened_then_as_a_page(
     lab, page, two_people, tiny_directory, server_url, tmp_path
 ):
     paths = {"image": str(two_people), "data": str(tiny_directory), "page": str(tmp_path / "page.html")}
-    cells = [nbformat.v4.new_code_cell(cell.format(server_url=server_url, **paths)) for cell in CELLS]
+    photo_path = tmp_path / PHOTO_PATHS[0]
+    photo_path.parent.mkdir(parents=True)
+    Image.new("RGB", (90, 60), "white").save(photo_path)
+    values = paths | {"server_url": server_url, "photo_hash": sha256(photo_path.read_bytes()).hexdigest()}
+    cells = [nbformat.v4.new_code_cell(cell.format(**values)) for cell in CELLS]
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), lab.directory / "explorer.ipynb")
     errors, sizes = [], []
@@ -212,7 +236,10 @@ def test_explorer_live_then_reopened_then_as_a_page(
     check_image_sources(live, page, tmp_path, server_url)
     assert 70_000 < max(sizes) < 100_000 and not errors
 
-    run_command(page, "docmanager:save")
+    live.get_by_role("button", name="Show all 26").first.focus()
+    assert page.evaluate(IS_DIRTY)
+    page.keyboard.press("ControlOrMeta+s")
+    page.wait_for_function(f"!{IS_DIRTY}")
     page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
     page.wait_for_timeout(1000)
     live.get_by_text("More: your own photo").hover()
@@ -244,3 +271,17 @@ def test_explorer_live_then_reopened_then_as_a_page(
     expect(phone.locator("canvas[data-branch=body]").first).to_be_in_viewport(ratio=0.9)
     assert phone.evaluate("document.documentElement.scrollWidth") <= 390
     assert (tmp_path / "page.html").stat().st_size < 1e6
+
+
+def test_silent_kernel_times_out(page, starter, astronaut, server_url, tmp_path):
+    """Colab's `model.send` raises nothing when the kernel is gone."""
+    explorer = amsa.AttentionExplorer(starter, *astronaut)
+    (tmp_path / "explorer.js").write_text(explorer._esm, "utf-8")
+    page.clock.install()
+    page.goto(server_url)
+    page.evaluate(RENDER_WITH_SILENT_KERNEL, {"data": explorer.data, "options": explorer.options})
+    page.get_by_text("More: your own photo").click()
+    page.get_by_label("Method").select_option("EigenCAM")
+    expect(page.locator(".status")).not_to_be_empty()
+    page.clock.fast_forward(11_000)
+    expect(page.locator(".status")).to_contain_text("run this cell again")

@@ -88,4 +88,4 @@ def test_template_runs_when_its_path_is_changed(use_clip, tmp_path, monkeypatch)
     exec(f"{code}\n{saving_code}", namespace := {"amsa": amsa, "lesson": lesson})
     assert set(namespace["model"].record.categories) == {"Stolz", "at ease", "rare"}
     assert ("clip" in namespace["model"].config.body_backbone) == use_clip
-    assert np.isfinite(namespace["difference"]) and not (tmp_path / "runs" / "stand_in").exists()
+    assert np.isfinite(namespace["difference"]) and namespace["single_label_model"].record.is_single_label

@@ -16,7 +16,7 @@ from lesson_utils import NOTEBOOKS
 
 import amsa_lib as amsa
 from amsa_lib.course import lesson
-from amsa_lib.course.lesson_09 import is_official_test_split, plot_test_ap, plot_test_map
+from amsa_lib.course.published import is_official_test_split, plot_test_ap, plot_test_map
 from amsa_lib.datasets import preprocessing
 
 CELLS = [

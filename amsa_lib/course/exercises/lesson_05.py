@@ -117,7 +117,7 @@ def check_bootstrap_interval(answer: Answer) -> None:
     if len(np.unique(counts, axis=0)) != 400:
         raise IncorrectAnswerError("The resamples repeat. Create the generator only once.")
     margin = 1.96 * np.std(resampled_scores)
-    if not is_close(answer(compute_metric, groups, 400, 1), actual):
+    if not np.array_equal(answer(compute_metric, groups, 400, 1), actual):
         raise IncorrectAnswerError("One `seed` must give one interval.")
     if not is_close(actual, values.mean() + [-margin, margin]):
         raise IncorrectAnswerError(

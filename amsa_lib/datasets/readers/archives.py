@@ -40,7 +40,7 @@ def extract_archive(archive: Path) -> Path:
                     zip_file.extract(member, directory)  # removes "..", drive letters and leading slashes
         except NotImplementedError as error:
             raise AmsaError(
-                f"{archive} uses an unsupported compression, such as Windows InteractiveImage's Deflate64. "
+                f"{archive} uses an unsupported compression, such as Windows Explorer's Deflate64. "
                 "Extract it yourself, and pass the directory."
             ) from error
         except ZIP_ERRORS as error:

@@ -27,7 +27,7 @@ def check_boxes(table: pd.DataFrame) -> pd.DataFrame:
     has_size_mismatch = (np.abs(annotated_sizes - sizes) > 1).any(axis=1)
     has_stored_size = (annotated_sizes == sizes[:, ::-1]).all(axis=1)
     ignores_rotation = has_size_mismatch & has_stored_size & (is_transposed == 1)
-    for row in np.flatnonzero(has_size_mismatch & ~ignores_rotation):
+    for row in np.flatnonzero(has_size_mismatch & ~ignores_rotation):  # raises for the first, if any
         raise AmsaError(
             f"{table['filename'][row]} is {width[row]:g}x{height[row]:g}, but was labeled at "
             f"{annotated_sizes[row, 0]:g}x{annotated_sizes[row, 1]:g}. Use the images that were labeled."

@@ -35,7 +35,7 @@ def read_custom_tables(
     header = {key: name for table in tables for key, name in table.header.items() if key not in KNOWN_KEYS}
     requested_keys = set(map(get_name_key, categories))
     label_keys = [
-        key for key in header if key in requested_keys or infer_categories and is_boolean_column(cells[key])
+        key for key in header if key in requested_keys or (infer_categories and is_boolean_column(cells[key]))
     ]
     count_keys = [key for key in header if is_count_column(cells[key])]
     if len(count_keys) > 1 and (set(count_keys) & set(label_keys) or not (label_keys or "labels" in cells)):
@@ -52,7 +52,7 @@ def read_custom_tables(
     # Columns that look like a box under other names make x1, y1, x2 and y2 required.
     numeric_keys = [key for key in unused_keys if cells[key].str.fullmatch(r"[-\d.,\[\] ]+").all()]
     has_box = any(name in cells for name in BOX) or any("box" in key for key in unused_keys)
-    has_box |= len(numeric_keys) >= len(BOX) and len(count_keys) < 3
+    has_box |= len(numeric_keys) >= len(BOX) and len(count_keys) < 3  # more are votes, not coordinates
     rows = pd.concat([read_rows(table, has_box) for table in tables], ignore_index=True)
     rows["split_group"] = cells["group"].to_numpy() if has_groups else ""
     label_columns = [header[key] for key in label_keys]
@@ -80,7 +80,7 @@ def parse_labels(table: AnnotationTable, columns: list[str]) -> pd.DataFrame:
     name_lists = table.get_column("labels", required=False).str.split("[,;|]")
     names = name_lists.explode().str.strip(" []'\"")  # indexed by row number
     names = names[~names.str.lower().isin(MISSING_VALUES)]
-    for name in sorted(sorted(set(names)), key=str.lower):
+    for name in sorted(sorted(set(names)), key=str.lower):  # the inner sort orders "A" and "a"
         has_name = table.cells.index.isin(names.index[names == name])
         labels[name] = has_name | labels.get(name, False)
     return pd.DataFrame(labels, table.cells.index, dtype=bool)

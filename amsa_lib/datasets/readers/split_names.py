@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from amsa_lib.datasets.partition import partition_rows
@@ -36,7 +35,7 @@ def assign_splits(table: pd.DataFrame, categories: list[str], directory: Path, p
         logger.info("No split is named, so the images are split 70 / 15 / 15, category by category.")
         fractions = {"train": 0.7, "val": 0.15, "test": 0.15}
     else:
-        for filename in table["filename"][splits.isna() & has_image]:
+        for filename in table["filename"][splits.isna() & has_image]:  # raises for the first, if any
             raise AmsaError(f"Only some images have a split, and {filename} has none. Give every image one.")
         group_split_counts = splits.groupby(table["split_group"]).nunique().drop("", errors="ignore")
         log_count(
@@ -62,7 +61,7 @@ def assign_splits(table: pd.DataFrame, categories: list[str], directory: Path, p
 
 def find_named_splits(table: pd.DataFrame, directory: Path, path: Path) -> pd.Series:
     """Return the split that each row's sheet, file or directories name, or else None."""
-    outer_name = path.stem if directory not in (path, path.parent) else directory.name  # an archive's, or not
+    outer_name = directory.name if directory in (path, path.parent) else path.stem  # `path` may be an archive
     outer_split = SPLIT_NAMES.get(re.sub(SPLIT_DIRECTORY_SUFFIX, "", outer_name.lower()))
     root = directory.parent if directory.name.lower() == "annotations" else directory
 
@@ -81,5 +80,6 @@ def find_named_splits(table: pd.DataFrame, directory: Path, path: Path) -> pd.Se
     splits = pd.Series(map(find_split, table["sheet"], table["file"], table["path"]), dtype=object)
     # A lone train.csv has no test split, but a lone training_labels.csv or train/ is a whole dataset.
     stem = Path(table["file"][0]).stem.lower().removeprefix("instances_")
-    is_whole_dataset = set(splits.dropna()) == {"train"} and stem not in SPLIT_NAMES
-    return splits.mask(np.full(len(splits), is_whole_dataset))
+    if set(splits.dropna()) == {"train"} and stem not in SPLIT_NAMES:
+        splits[:] = None
+    return splits

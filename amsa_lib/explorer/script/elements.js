@@ -35,7 +35,7 @@ function createSelect(label, names, onchange) {
 }
 
 function formatEvidence(value, digitCount = 1) {
-  const sign = value.toFixed(digitCount) < 0 ? "−" : "+";
+  const sign = value.toFixed(digitCount) < 0 ? "−" : "+"; // after rounding, so that -0.01 is "+0.0"
   return sign + Math.abs(value).toFixed(digitCount);
 }
 

@@ -176,7 +176,7 @@ class Panel {
       (branch) => state.branches.has(branch) && branch in result.maps,
     );
     if (!activeBranches.length) {
-      this.summary.textContent = "No view is in use, so there is no evidence, and no label.";
+      this.summary.textContent = "No view is in use, so there is no evidence.";
       return;
     }
     const name = result.categories[categoryIndex];
@@ -216,12 +216,12 @@ class Panel {
     const body = sumMapsIn(boxes.body) - faceInBody;
     const surroundings = sumMapsIn(boxes.context) - body - face;
     const regions = [
-      [boxes.face ? "on the rest of the body" : "on the person", body],
-      ["around the person", surroundings],
+      { name: boxes.face ? "on the rest of the body" : "on the person", sum: body },
+      { name: "around the person", sum: surroundings },
     ];
-    if (boxes.face) regions.push(["on the face", face]);
-    const [[name]] = regions.sort(([, first], [, second]) => sign * (second - first));
-    return name;
+    if (boxes.face) regions.push({ name: "on the face", sum: face });
+    regions.sort((first, second) => sign * (second.sum - first.sum));
+    return regions[0].name;
   }
 
   // Returns the end of a sentence that says whether category `index` is a label, and if not, why.

@@ -13,7 +13,7 @@ class Photo {
     this.grayCanvas = create("canvas", size); // the background of the maps
     this.strokes = create("canvas", size);
     this.lastPoint = null; // of the stroke in progress
-    this.drawnMask = undefined;
+    this.drawnMask = undefined; // differs from every mask, even null, so the first update draws
 
     this.boxes = scene.people.map(({ body }, index) =>
       createBox("body", body, () => view.selectPerson(index)),

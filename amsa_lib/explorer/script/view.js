@@ -124,7 +124,7 @@ class View {
   async sendRequest(type, payload) {
     const request = this.requests[type];
     request.result = await this.tools.compute(type, payload);
-    if (this.requests[type] !== request) return;
+    if (this.requests[type] !== request || this.tools.view !== this) return;
     if (!request.result) {
       // The request failed, so return to what needs no kernel.
       delete this.requests[type];

@@ -40,3 +40,8 @@ assert val_maps[list(candidates)].min(axis=None) > val_maps["default"].max()
 # "The first category lost no labels, so the gain should lie in the later ones."
 gains = test_aps[chosen] - test_aps["default"]
 assert abs(gains.iloc[0]) < 5 < gains.iloc[1:].mean()
+
+# "answers with one label, and its report leads with accuracy", which beats the most frequent class
+assert (single_label_report.predictions["labels"].map(len) == 1).all()
+assert single_label_report.summary.index[0] == "accuracy"
+assert single_label_report.summary["low"]["accuracy"] > single_label_report.summary["baseline"]["accuracy"]
