@@ -71,7 +71,8 @@ def check_offline_actions(root, keyboard):
     clip.get_by_role("button", name="Fear").click()
     expect(starter.locator(".category")).to_have_text("Fear")
     assert all(read_canvas(canvas) != pixels for canvas, pixels in zip(canvases, before, strict=True))
-    expect(clip.locator(".summary")).to_contain_text("Fear is no label: it scores no higher than usual")
+    reason = "its score is not above its threshold" if read_evidence(clip) > 0 else "it scores no higher"
+    expect(clip.locator(".summary")).to_contain_text(f"Fear is no label: {reason}")
     clip.get_by_role("button", name="Happiness").click()
     expect(clip.locator(".region")).to_have_text("on the face")
     clip.get_by_role("button", name="Show fewer").click()
