@@ -13,7 +13,6 @@ import amsa_lib as amsa
 from amsa_lib.course import lesson_01, lesson_02, lesson_04, lesson_05, lesson_06
 from amsa_lib.course.plots import plot_category_ap
 from amsa_lib.course.widgets import InteractiveImage, create_dropdown
-from amsa_lib.datasets.statistics import load_emotic_statistics
 from amsa_lib.errors import check_choice
 from amsa_lib.visualization.curves import plot_curves
 from amsa_lib.visualization.rendering import render_figure
@@ -24,7 +23,6 @@ CUSTOM_CATEGORIES = {"Engagement": "reading", "Happiness": "smiling", "Excitemen
 HISTORY = [{"epoch": 1, "loss": 1, "val_loss": 2, "val_map": 30, "val_random_map": 20}]
 FACTORIES = {  # each takes a function that returns a fixture by name
     "samples": lambda get: lesson_01.explore_samples(get("annotations")),
-    "vad": lambda get: lesson_01.explore_vad(load_emotic_statistics()),
     "iou": lambda get: lesson_02.explore_iou(),
     "nms": lambda get: lesson_02.explore_nms(get("astronaut")[0], BOXES, np.array([0.9, 0.8, 0.7, 0.6])),
     "focal_loss": lambda get: lesson_04.explore_focal_loss(torch.randn(50, 26), torch.rand(50, 26) < 0.2),

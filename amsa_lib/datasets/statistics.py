@@ -14,7 +14,7 @@ class Statistics:
     splits: pd.DataFrame  # split x (people, images, labels_per_person, sharing_an_image, also_in_train)
     counts: pd.DataFrame  # category x split: people with the label
     vad: pd.DataFrame  # (category or "everyone", dimension) x rating 1-10: people
-    valence_arousal: pd.DataFrame  # (category or "everyone", arousal) x valence: people
+    co_occurrence: pd.DataFrame  # category x category: people of the training split with both labels
 
     @property
     def rates(self) -> pd.Series:

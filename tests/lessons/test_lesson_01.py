@@ -1,12 +1,14 @@
 """The checks of lesson 01 reject plausible wrong answers."""
 
 import pytest
+from emotic_statistics import compute_statistics
 from lesson_utils import NOTEBOOKS, grade_edit
 from PIL import Image
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 
 from amsa_lib import CATEGORIES
 from amsa_lib.course.exercises import lesson_01
+from amsa_lib.datasets.statistics import load_emotic_statistics
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("1.1", ".iloc[", ".loc[", "iloc"),
@@ -56,3 +58,19 @@ def test_check_runs_on_the_selected_device(exercise, old, new, monkeypatch):
 def test_lesson_defines_every_category():
     text = (NOTEBOOKS / "01_emotic_and_imbalance.ipynb").read_text("utf-8")
     assert [name for name in CATEGORIES if f"| {name} |" not in text] == []
+
+
+def test_co_occurrence_counts_only_training_people_with_both_labels(tiny_annotations):
+    annotations = tiny_annotations.assign(**dict.fromkeys(CATEGORIES, False))
+    train_index = annotations.index[annotations["split"] == "train"]
+    annotations.loc[train_index[:3], "Anger"] = True
+    annotations.loc[train_index[1:5], "Fear"] = True
+    annotations.loc[annotations["split"] != "train", ["Anger", "Fear"]] = True
+    counts = compute_statistics(annotations).co_occurrence
+    assert counts.loc[["Anger", "Fear"], ["Anger", "Fear"]].to_numpy().tolist() == [[3, 2], [2, 4]]
+    assert counts.to_numpy().sum() == 11
+
+
+def test_shipped_co_occurrence_has_the_training_counts_on_its_diagonal():
+    statistics = load_emotic_statistics()
+    assert statistics.co_occurrence.to_numpy().diagonal().tolist() == statistics.counts["train"].tolist()
