@@ -1,15 +1,14 @@
-"""Lesson 03: its cluttered images, and its drawings of images and heat maps."""
+"""Lesson 03: its cluttered images, their display, and the center baseline of heat maps."""
 
 import numpy as np
 import torch
-from matplotlib.colors import Normalize
 from PIL import Image, ImageDraw
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
 from amsa_lib.practice.person import Painter
 from amsa_lib.practice.scene import PROPS
-from amsa_lib.visualization.drawing import make_grid, overlay_heat_map
+from amsa_lib.visualization.drawing import make_grid
 
 OBJECT_NAMES = [draw_prop.__name__.removeprefix("draw_").replace("_", " ") for draw_prop in PROPS.values()]
 
@@ -46,21 +45,13 @@ def draw_cluttered_images(image_count: int, seed: int) -> tuple[Tensor, Tensor, 
     return pixels / 255, torch.tensor(labels), masks
 
 
-def draw_heat_maps(image: Image.Image, maps: dict[str, np.ndarray], size: int = 224) -> Image.Image:
-    """Overlay the square `image` with each of `maps`, scaled to its own range. The keys are the captions."""
-    background = image.resize((size, size))
-    panels = [overlay_heat_map(background, Normalize()(values)) for values in maps.values()]
-    return make_grid(panels, list(maps), column_count=min(len(maps), 4))
+def draw_images(images: Tensor, captions: list[str]) -> Image.Image:
+    """Draw `images` (N, 3, H, W), from 0 to 1, enlarged and in rows of six."""
+    panels = [to_pil_image(image).resize((150, 150)) for image in images]
+    return make_grid(panels, captions, 6)
 
 
-def draw_images(images: Tensor, captions: list[str], column_count: int = 6, size: int = 150) -> Image.Image:
-    """Draw `images` (N, 3, H, W), uint8 or from 0 to 1, each enlarged to `size` pixels square."""
-    panels = [to_pil_image(image.cpu()).resize((size, size)) for image in images]
-    return make_grid(panels, captions, column_count)
-
-
-def create_center_map(height: int, width: int) -> np.ndarray:
-    """Return the center-bias baseline: a Gaussian at the image's center."""
-    y = np.linspace(-1, 1, height)[:, None]
-    x = np.linspace(-1, 1, width)
-    return np.exp(-2 * (x**2 + y**2))
+def create_center_map(size: int) -> Tensor:
+    """Return the center-bias baseline (size, size): a Gaussian at the image's center."""
+    profile = torch.exp(-2 * torch.linspace(-1, 1, size) ** 2)
+    return profile.outer(profile)

@@ -1,14 +1,18 @@
 """The checks of lesson 03 reject plausible wrong answers, and accept other correct ones."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from heat_maps import run_deletion_test
 from lesson_utils import grade_code, grade_edit, read_exercise
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 from simulated_gpu import FAKE_DEVICE, FakeGPU
 from torch import nn
 
+import amsa_lib as amsa
 from amsa_lib.course.exercises import lesson_03
 from amsa_lib.course.lesson_03 import draw_cluttered_images
 
@@ -94,3 +98,19 @@ def test_cluttered_image_has_its_labelled_object_under_its_mask():
     objects = torch.stack([image[:, mask] for image, mask in zip(images, masks, strict=True)])
     is_same_object = (objects[:, None] == objects).flatten(2).all(dim=2)
     assert torch.equal(is_same_object, labels[:, None] == labels)
+
+
+def test_deletion_control_is_the_previous_image_map_and_differences_are_paired(tiny_annotations):
+    cams = torch.rand(3, 26, 7, 7, generator=torch.Generator().manual_seed(0))
+    with (
+        mock.patch("heat_maps.compute_raw_cams", side_effect=list(cams)),
+        mock.patch("heat_maps.delete_top_cells", wraps=lesson_03.delete_top_cells) as delete_cells,
+    ):
+        table = run_deletion_test(amsa.load("starter"), tiny_annotations, image_count=3)
+    heat_maps = [call.args[1] for call in delete_cells.call_args_list]
+    for row in range(3):
+        own_map, control_map = heat_maps[4 * row : 4 * row + 2]
+        [category] = [index for index in range(26) if cams[row, index].equal(own_map)]
+        assert control_map.equal(cams[row - 1, category])
+    expected = table["Grad-CAM"] - table["another image's map"]
+    assert table["Grad-CAM minus another image's map"].equals(expected) and expected.abs().min() > 0
