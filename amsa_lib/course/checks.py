@@ -1,9 +1,12 @@
 """Run an exercise's check, and compare an answer's result with the solution's without revealing it."""
 
 import linecache
+import sys
 import traceback
 from collections.abc import Callable
 from importlib import import_module
+from time import monotonic
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,8 @@ import torch
 from pandas.api.types import is_numeric_dtype
 
 from amsa_lib.utils.device import use_seed
+
+TIMEOUT_SECONDS = 15  # for one exercise's check
 
 type Answer = Callable[..., Any]
 
@@ -24,6 +29,10 @@ class IncorrectAnswerError(Exception):
     """Its message gives the learner a hint, and then the input that failed."""
 
 
+class CheckTimeout(BaseException):
+    """Not a subclass of Exception, so that an `except Exception` in an answer's loop does not catch it."""
+
+
 def get_exercise(number: str) -> Exercise:
     """Return the exercise with a `number` such as "4.1"."""
     lesson_number, index = map(int, number.split("."))
@@ -34,30 +43,51 @@ def get_exercise(number: str) -> Exercise:
 def grade_answer(exercise: str, answer: Answer) -> str:
     """Run the check of an `exercise` such as "4.1" on a function or class, and return the feedback.
 
-    PyTorch's random generators are seeded during the check, and restored after it.
+    PyTorch's random generators are seeded during the check, and restored after it. After TIMEOUT_SECONDS,
+    a trace function interrupts the next line in the module of `answer`. Unlike a signal, that works on
+    Windows and in any thread, and never interrupts a library.
     """
     check = get_exercise(exercise).check
+    deadline = monotonic() + TIMEOUT_SECONDS
+
+    def enforce_deadline(frame: FrameType, *_: object) -> Any:
+        if not is_answer_frame(frame, answer):
+            return None
+        if monotonic() > deadline:
+            raise CheckTimeout
+        return enforce_deadline  # Python then calls it before each line of this frame
+
+    previous_trace = sys.gettrace()  # a debugger's, or None
+    sys.settrace(enforce_deadline)
     try:
         with use_seed(0):
             check(answer)
     except NotImplementedError:
         return f"Exercise {exercise} is not implemented: replace its `raise` line, then run this cell again."
+    except CheckTimeout:
+        return f"Not yet. Your code was stopped after {TIMEOUT_SECONDS} seconds. Does each of its loops end?"
     except IncorrectAnswerError as error:
         return f"Not yet. {error}"
     except Exception as error:
         return f"Not yet. {describe_exception(error, answer)}"
+    finally:
+        sys.settrace(previous_trace)
     return "Correct."
 
 
+def is_answer_frame(frame: FrameType, answer: Answer) -> bool:
+    """Whether `frame` runs code of the module of `answer`. In a notebook, that is any cell."""
+    return frame.f_globals.get("__name__") == getattr(answer, "__module__", None)
+
+
 def describe_exception(error: Exception, answer: Answer) -> str:
-    """Name `error`, and the last line that it passed through in the namespace of `answer`."""
-    module_name = getattr(answer, "__module__", None)
-    location = "Your code"
+    """Name `error` and the learner's last line in its traceback. With no such line, the check raised it."""
+    source = "Your function or its result lacks what the exercise asks for, so the check"
     for frame, line_number in traceback.walk_tb(error.__traceback__):
-        line = linecache.getline(frame.f_code.co_filename, line_number).strip()
-        if line and frame.f_globals.get("__name__") == module_name:
-            location = f"Your line `{line}`"
-    message = f"{location} raised {type(error).__name__}: {error}"
+        if is_answer_frame(frame, answer):
+            line = linecache.getline(frame.f_code.co_filename, line_number)
+            source = f"Your line `{line.strip()}`"
+    message = f"{source} raised {type(error).__name__}: {error}"
     if "device" in str(error):
         return f"A tensor is on the wrong device. Create it with `device=`, or move it with `.to`. {message}"
     return message
