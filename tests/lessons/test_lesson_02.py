@@ -8,6 +8,7 @@ from lesson_utils import grade_code, grade_edit, read_exercise
 from PIL import Image
 
 from amsa_lib.course.lesson import load_sample_images
+from amsa_lib.course.lesson_02 import explore_nms
 from amsa_lib.detection.mtcnn import run_cascade
 
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
@@ -16,11 +17,15 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("2.1", "return boxes", "return windows", "offsets too"),
     ("2.1", "12 / scale * offsets", "12 * offsets", "side in the crop"),
     ("2.1", ">= threshold", ">= 0.6", "shape"),
+    ("2.1", ">= threshold", "> threshold", "Compare with >=."),
     ("2.2", ".clip(min=0)", "", "Disjoint"),
     ("2.2", " - intersection)", ")", "twice"),
     ("2.2", "area_a[:, None] + area_b - intersection", "np.minimum(area_a[:, None], area_b)", "union"),
     ("2.2", "area_a[:, None]", "area_a", "Your line `return intersection"),
     ("2.3", "-scores", "scores", "highest score"),
+    ("2.3", 'np.argsort(-scores, kind="stable")', "np.arange(len(scores))", "before the loop"),
+    ("2.3", ">= threshold", "< threshold", "comparison is inverted"),
+    ("2.3", ">= threshold", "<= threshold", "comparison is inverted"),
     ("2.3", "np.array(keep, dtype=int)", "np.sort(keep)", "decreasing score"),
     ("2.3", ">= threshold", "> threshold", "overlap equals threshold"),
     ("2.3", "overlap(boxes", "box_iou(boxes", "overlap argument"),
@@ -35,6 +40,45 @@ WRONG_EDITS = [  # exercise, old, new, part of the feedback
 def test_check_rejects_a_wrong_answer(exercise, old, new, hint):
     feedback = grade_edit(exercise, old, new)
     assert feedback.startswith("Not yet.") and hint in feedback
+
+
+WHILE_LOOP_NMS = """
+def nms(boxes, scores, threshold, overlap=box_iou):
+    order = np.argsort(-scores)
+    keep = []
+    while len(order):
+        best = order[0]
+        keep.append(best)
+        order = order[1:]
+        order = order[overlap(boxes[[best]], boxes[order])[0] < threshold]
+    return keep
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("", "", "Correct."),
+        ("np.argsort(-scores)", "np.arange(len(scores))", "Not yet. Sort the boxes by decreasing score"),
+        ("< threshold", ">= threshold", "Not yet. The comparison is inverted"),
+    ],
+)
+def test_nms_check_grades_a_while_loop(old, new, expected):
+    assert grade_code("2.3", WHILE_LOOP_NMS.replace(old, new)).startswith(expected)
+
+
+def test_nms_slider_ends_at_the_last_step():
+    boxes = np.array([[0.0, 0, 40, 40], [0, 0, 40, 30], [0, 0, 40, 10], [60, 60, 90, 90]])
+    explorer = explore_nms(Image.new("RGB", (100, 100)), boxes, np.array([0.9, 0.8, 0.7, 0.6]))
+    step_slider = explorer.controls["step"]
+    for threshold, kept_count in [(0.5, 3), (0.9, 4), (0.1, 2)]:
+        explorer.controls["threshold"].value = threshold
+        assert step_slider.max == kept_count
+        step_slider.value = kept_count - 1
+        assert not explorer.image.info["alt"].endswith(" 0 remaining")
+        step_slider.value = kept_count
+        assert explorer.image.info["alt"].startswith(f"{kept_count} kept")
+        assert explorer.image.info["alt"].endswith(" 0 remaining")
 
 
 def test_iou_check_names_the_inclusive_pixel_convention():

@@ -38,13 +38,16 @@ def check_decoding(answer: Answer) -> None:
     rng = np.random.default_rng(0)
     scores = rng.random((5, 7))
     offsets = rng.normal(0, 0.2, (4, 5, 7))
-    for scale, threshold in [(0.3, 0.6), (0.5, 0.8), (0.2, 1.0)]:
+    for scale, threshold in [(0.3, 0.6), (0.5, scores.max()), (0.2, 1.0)]:  # many cells, one and none
         expected, expected_scores = decode_score_map(scores, offsets, scale, threshold)
         windows, _ = decode_score_map(scores, 0 * offsets, scale, threshold)
         shifts = expected - windows
         actual, actual_scores = answer(scores, offsets, scale, threshold)
-        case = f"a random 5 x 7 score map, {scale=} and {threshold=}"
-        assert_result(actual_scores, expected_scores, f"the scores of {case}")
+        case = f"a random 5 x 7 score map, {scale=} and threshold={threshold}"
+        strict_scores = scores[scores > threshold]
+        assert_result(
+            actual_scores, expected_scores, f"the scores of {case}", (strict_scores, "Compare with >=.")
+        )
         assert_result(
             actual,
             expected,
@@ -53,10 +56,6 @@ def check_decoding(answer: Answer) -> None:
             (windows[:, [1, 0, 3, 2]] + shifts, "x comes from the column, and y from the row."),
             (windows + shifts * scale, "Scale the offsets by the window's side in the crop."),
         )
-
-    threshold = scores.max()
-    _, selected_scores = answer(scores, offsets, scale, threshold)
-    assert_result(selected_scores, [threshold], "a score equal to threshold", ([], "Compare with >=."))
 
 
 def check_iou(answer: Answer) -> None:
@@ -90,17 +89,21 @@ def check_iou(answer: Answer) -> None:
 def check_nms(answer: Answer) -> None:
     boxes = generate_boxes(40)
     scores = np.random.default_rng(2).random(40)
+    box_copy = boxes.copy()
+    score_copy = scores.copy()
     order = np.argsort(-scores)
+    unsorted_result = nms(boxes, -np.arange(40), 0.3)  # these scores keep the boxes in their given order
+    inverted_result = nms(boxes, scores, -0.3, lambda a, b: -box_iou(a, b))  # suppresses an IoU up to 0.3
     for threshold, overlap in [(0.3, box_iou), (0.5, box_iou), (0.7, box_iom)]:
         expected = nms(boxes, scores, threshold, overlap)
         is_overlapping = overlap(boxes[order], boxes[order]) >= threshold
         overlaps_higher_score = np.triu(is_overlapping, 1).any(axis=0)
-        box_copy = boxes.copy()
-        score_copy = scores.copy()
         assert_result(
             answer(box_copy, score_copy, threshold, overlap=overlap),
             expected,
             f"40 random boxes, {threshold=} and overlap={overlap.__name__}",
+            (unsorted_result, "Sort the boxes by decreasing score before the loop."),
+            (inverted_result, "The comparison is inverted: suppress an overlap of threshold or more."),
             (np.sort(expected), "Order the indices by decreasing score."),
             (nms(boxes, -scores, threshold, overlap), "Start from the highest score: argsort is ascending."),
             (nms(boxes, scores, threshold), "Call the overlap argument, and not box_iou."),

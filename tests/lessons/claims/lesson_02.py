@@ -9,7 +9,7 @@ assert levels[0].scale < 0.5 and levels[0].image.height < 0.8 * levels[0].scale 
 # "The face lights up on the levels where it fits the window."
 assert scores.max() > 0.99 and box_iou(window[None], result.boxes).item() > 0.5
 
-# "the orange box, which is taller than it is wide"
+# "a box that is taller than it is wide"
 assert box[3] - box[1] > 1.1 * (box[2] - box[0])
 
 # "one face activates many cells"
@@ -42,15 +42,23 @@ assert assignment_scores.argmax() == upper_index
 [face_overlaps] = box_iou(np.array([selected_face.box]), detections.boxes)
 assert face_overlaps[upper_index] > 0.7
 
-# "The recorded rate is well above the paper's 25%. [...] A missing face is an everyday case"
-assert missing_count / total_count > 0.33 and missing_rate > 0.15
+# "She is found in gray too. But the networks expect an upright, sharp face with visible eyes, and the pyramid
+# ignores faces under about 20 pixels."
+assert [name for name, boxes in zip(variants, variant_boxes, strict=True) if len(boxes)] == [
+    "unchanged",
+    "gray",
+]
+assert (result.boxes[0, 3] - result.boxes[0, 1]) / 10 < mtcnn.MIN_FACE_SIZE == 20
 
-# "so we halved PyTorch's count". EfficientNet's paper gives 0.39 billion FLOPs for B0.
-assert abs(sizes["B0"][-1] - 0.39) < 0.02
+# "with the misses first. The three sample photos have no miss"
+assert captions == sorted(captions, reverse=True)
+if people["dataset"].iloc[0] == "the three sample photos":
+    assert has_face.all() and len(has_face) == 3
+else:
+    assert captions.count("no face") >= 6 and 0.15 < np.mean(~has_face) < 0.6
 
-# "Depth, width and resolution rise together, and the work rises much faster than any one of them."
-growth = np.divide(sizes["B4"], sizes["B0"])
-assert growth[:3].min() > 1 and growth[-1] > 4 * growth[:3].max()
+# "The recorded rate is well above the paper's 25%"
+assert missing_rate > 0.33
 
-# "We take B0, on crops of 96 pixels."
+# "we take the smallest network, B0, on crops of 96 pixels."
 assert amsa.Config().face_backbone.startswith("efficientnet_b0") and amsa.Config().face_size == 96
