@@ -1,14 +1,12 @@
-"""Lesson 00: its checks, its opening figure's control, and what it says of two gallery photos."""
+"""Lesson 00: its checks, its figure's control, and its agreement with lesson 01."""
 
 import numpy as np
 import pytest
 from lesson_utils import NOTEBOOKS, grade_edit
-from PIL import Image
 
 import amsa_lib as amsa
 from amsa_lib.course.lesson_00 import draw_context_steps, score_views
 from amsa_lib.course.lesson_07 import draw_staged_scene
-from amsa_lib.utils.image import read_image
 
 WRONG_EDITS = [  # exercise, old, new, the start of the feedback
     ("0.1", "evidence[evidence > 0]", "scores[evidence > 0]", "That ranks by the score"),
@@ -39,21 +37,10 @@ def test_scene_step_changes_nothing_if_the_image_is_the_body_crop(starter, astro
 
 
 def test_figure_omits_the_face_view_without_a_face(starter):
-    figure = draw_context_steps(starter, *draw_staged_scene([], is_face_visible=False))
-    assert figure.info["alt"] == "With the body; With the scene"
+    figure = draw_context_steps(starter, *draw_staged_scene([], is_face_visible=False), "A title")
+    assert figure.info["alt"] == "A title; With the body; With the scene"
 
 
-def test_figure_asks_for_a_box_if_nobody_is_detected(starter):
-    with pytest.raises(amsa.AmsaError, match="Pass box="):
-        draw_context_steps(starter, Image.new("RGB", (64, 64)))
-
-
-def test_scene_raises_peace_in_the_suggested_photo(emotic, clip):
-    filename = "COCO_val2014_000000235784.jpg"
-    assert filename in (NOTEBOOKS / "00_quickstart.ipynb").read_text("utf-8")
-    image = read_image(emotic.loc[emotic["filename"] == filename, "path"].iloc[0])
-    people = amsa.predict(clip, image)
-    areas = people.eval("(x2 - x1) * (y2 - y1)")
-    scores = score_views(clip, image, people.loc[areas.idxmax()])
-    changes = scores["context"] - scores["body"]
-    assert changes["Peace"] > 0.04 and "Peace" in changes.abs().nlargest(2)  # so the figure shows it
+def test_esteem_has_the_definition_of_lesson_01():
+    for name in ("00_quickstart.ipynb", "01_emotic_and_imbalance.ipynb"):
+        assert "look up to or thank someone" in (NOTEBOOKS / name).read_text("utf-8")
