@@ -4,13 +4,14 @@ import pytest
 from PIL import ImageChops
 
 from amsa_lib import AmsaError
-from amsa_lib.course.lesson_07 import draw_ambiguous_scenes, draw_staged_scene
+from amsa_lib.course.lesson_07 import draw_staged_scene
 from amsa_lib.practice import PLANTED
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ambiguous_scenes_differ_only_outside_the_body_box(seed):
-    scenes = draw_ambiguous_scenes(seed)
+    labels = ["Anticipation", "Pleasure", "Peace", "Affection"]
+    scenes = {name: draw_staged_scene([name], seed) for name in labels}
     assert set(scenes) <= set(PLANTED["context"])
     assert len({image.tobytes() for image, _ in scenes.values()}) == len(scenes) == 4
     assert len({(box, image.crop(box).tobytes()) for image, box in scenes.values()}) == 1

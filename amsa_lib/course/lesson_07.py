@@ -52,12 +52,6 @@ def draw_staged_scene(
     return image, convert_to_image_box(painter, bounds)
 
 
-def draw_ambiguous_scenes(seed: int = 0) -> dict[str, tuple[Image.Image, Box]]:
-    """Return an image and a body box for each of four labels. Only a prop outside the box shows the label."""
-    labels = "Anticipation", "Pleasure", "Peace", "Affection"
-    return {name: draw_staged_scene([name], seed) for name in labels}
-
-
 def draw_scene_grid(scenes: Mapping[str, tuple[Image.Image, Box]]) -> Image.Image:
     """Draw each of `scenes` at half size with its body box, below its key."""
     images = [draw_boxes(image, box).reduce(2) for image, box in scenes.values()]
