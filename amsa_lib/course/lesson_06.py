@@ -12,7 +12,9 @@ from amsa_lib.models.clip import encode_text
 from amsa_lib.visualization.drawing import add_title, make_grid
 
 
-def explore_prompts(images: Sequence[Image.Image], embeddings: Tensor, data_name: str) -> InteractiveImage:
+def explore_prompts(
+    images: Sequence[Image.Image], embeddings: Tensor, data_name: str, initial_prompt: str = "a person crying"
+) -> InteractiveImage:
     """Rank the N `images` of `data_name` by the similarity of their CLIP `embeddings` (N, D) to a prompt."""
 
     def render(prompt: str) -> Image.Image:
@@ -23,7 +25,7 @@ def explore_prompts(images: Sequence[Image.Image], embeddings: Tensor, data_name
         matches = [images[index] for index in indices]
         captions = [f"{similarity:.3f}" for similarity in similarities[indices]]
         grid = make_grid(matches, captions, column_count=4)
-        return add_title(grid, f"Closest to {prompt[:60]!r}, of {data_name}")
+        return add_title(grid, f"Closest to {prompt[:60]!r} in {data_name}")
 
-    text_box = Text("a person crying", description="prompt", continuous_update=False)
+    text_box = Text(initial_prompt, description="prompt", continuous_update=False)
     return InteractiveImage(render, prompt=text_box)

@@ -9,12 +9,18 @@ from sklearn.linear_model import Ridge
 from amsa_lib.course.exercises import lesson_06
 from amsa_lib.ops import ridge
 
+COSINES = "torch.cosine_similarity(image_embeddings[:, None], directions, dim=2)"
 WRONG_EDITS = [  # exercise, old, new, part of the feedback
     ("6.1", " - category_embeddings.mean(dim=0)", "", "Subtract"),
-    ("6.1", "images @", "image_embeddings @", "Normalize the image"),
+    ("6.1", COSINES, "image_embeddings @ directions.T / directions.norm(dim=1)", "Normalize the image"),
     ("6.1", "prompt_embeddings.mean(dim=1)", "prompt_embeddings[:, 0]", "all the prompts"),
-    ("6.1", " / directions.norm(dim=1, keepdim=True)", "", "Normalize each category"),
-    ("6.1", "images @ directions.T", "directions @ images.T", "shape"),
+    (
+        "6.1",
+        COSINES,
+        "torch.nn.functional.normalize(image_embeddings) @ directions.T",
+        "Normalize each category",
+    ),
+    ("6.1", COSINES, f"{COSINES}.T", "shape"),
     ("6.2", " - features.mean(dim=0)", "", "Center"),
     ("6.2", " + penalty * identity", "", "to the diagonal."),
     ("6.2", " * identity", "", "diagonal only"),

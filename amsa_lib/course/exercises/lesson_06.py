@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.linalg import solve
 from torch.nn.functional import normalize
 
-from amsa_lib.course.checks import Answer, Exercise, IncorrectAnswerError, assert_result
+from amsa_lib.course.checks import Answer, Exercise, assert_result
 from amsa_lib.utils.device import select_device
 
 
@@ -13,9 +13,7 @@ def classify_zero_shot(image_embeddings: Tensor, prompt_embeddings: Tensor) -> T
     """Return the cosine similarities (N, K) of images (N, D) with K categories of P prompts (K, P, D)."""
     category_embeddings = prompt_embeddings.mean(dim=1)
     directions = category_embeddings - category_embeddings.mean(dim=0)
-    directions = directions / directions.norm(dim=1, keepdim=True)
-    images = image_embeddings / image_embeddings.norm(dim=1, keepdim=True)
-    return images @ directions.T
+    return torch.cosine_similarity(image_embeddings[:, None], directions, dim=2)  # broadcast to (N, K, D)
 
 
 def check_zero_shot(answer: Answer) -> None:
@@ -90,10 +88,12 @@ def check_blend(answer: Answer) -> None:
     )
     arguments = 0 * probe, text, features, 0 * labels, 20
     expected = blend_weights(*arguments)
-    actual = answer(*arguments)
-    if actual.isnan().any():
-        raise IncorrectAnswerError("With no positive, the probe's scores are all 0. Do not divide by 0.")
-    assert_result(actual, expected, "no positive, and prior=20")
+    assert_result(
+        answer(*arguments),
+        expected,
+        "no positive, and prior=20",
+        (torch.nan * expected, "With no positive, the probe's scores are all 0. Do not divide by 0."),
+    )
 
 
 EXERCISES = [
