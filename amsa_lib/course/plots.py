@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 
 from amsa_lib.constants import BOX
-from amsa_lib.course.lesson import load_results
 from amsa_lib.datasets.regions import find_regions
 from amsa_lib.datasets.table import get_categories
 from amsa_lib.ops.boxes import validate_boxes
@@ -25,7 +24,6 @@ from amsa_lib.visualization.style import (
 )
 
 GALLERY_SIZE = 8
-DATA_NAMES = {"partial_emotic": "a partial copy of EMOTIC", "practice": "the practice set"}
 
 
 def read_row_image(row: pd.Series) -> Image.Image:
@@ -82,19 +80,4 @@ def plot_bars(values: Mapping[str, float], title: str, xlabel: str, baselines: S
     bars = axes.barh(lengths.index, lengths, 0.65, color=colors)
     axes.bar_label(bars, fmt="%.3g", padding=3)
     axes.invert_yaxis()
-    return figure
-
-
-@apply_style
-def plot_differences(table_name: str, xlabel: str, data_keys: Sequence[str] = tuple(DATA_NAMES)) -> Figure:
-    """Plot the differences in `load_results(table_name)` with 95% intervals, for each of `data_keys`."""
-    figure = StyledFigure(9.5, 1.5)
-    for key, axes in figure.subplot_mosaic([data_keys], sharey=True).items():
-        table = load_results(table_name, key)
-        margins = table["high"] - table["difference"]
-        axes.axvline(0, color=BASELINE_COLOR, ls="--")
-        axes.errorbar(table["difference"], table.index, xerr=margins, fmt="o", capsize=3)
-        axes.set(title=f"On {DATA_NAMES[key]}", xlabel=xlabel, ymargin=0.1)
-    axes.invert_yaxis()  # the panels share it
-    figure.set_figheight(1.5 + 0.33 * len(table))
     return figure
