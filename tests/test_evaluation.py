@@ -40,7 +40,8 @@ def test_interval_matches_the_standard_error_of_a_mean(practice_annotations):
     vad = rows[VAD] + np.random.default_rng(0).normal(0, 0.5, (len(rows), 3))
     report = amsa.evaluate_scores(rows, rows[amsa.CATEGORIES], vad)
     summary = report.summary.loc["VAD MAE"]
-    assert summary["high"] - summary["score"] == pytest.approx(1.96 * pd.Series(report.mae).sem(), rel=0.1)
+    errors = (report.predictions[VAD] - report.annotations[VAD]).abs().mean(axis=1)
+    assert summary["high"] - summary["score"] == pytest.approx(1.96 * errors.sem(), rel=0.1)
 
 
 def test_predict_and_evaluate_give_equal_scores(report, tiny_run):

@@ -82,12 +82,13 @@ class Report:
             weighted_mean(self.jaccard, weights), constant_jaccard, "the commonest labels", 1
         )
 
-        errors = np.abs(self.target_vad - self.predictions[VAD].to_numpy())
-        baseline_errors = np.abs(self.target_vad - self.record.mean_vad)
         for name, columns in VAD_METRICS.items():
-            mae = weighted_mean(weighted_mean(errors[:, columns]), weights)
-            baseline_mae = weighted_mean(weighted_mean(baseline_errors[:, columns]))
-            results[name] = Metric(mae, baseline_mae, "the mean", 9)
+            targets = self.annotations[VAD].to_numpy(float)[:, columns]
+            errors = mean_absolute_error(targets, self.predictions[VAD].to_numpy()[:, columns])
+            baseline_errors = mean_absolute_error(targets, np.take(self.record.mean_vad, columns))
+            results[name] = Metric(
+                weighted_mean(errors, weights), weighted_mean(baseline_errors), "the mean", 9
+            )
 
         f1 = 100 * macro_f1(self.labels, self.predicted_labels, weights)
         shuffled_f1 = 100 * shuffled_macro_f1(self.labels, self.predicted_labels)
@@ -157,10 +158,6 @@ class Report:
         return self.annotations[self.record.categories].to_numpy(bool)
 
     @cached_property
-    def target_vad(self) -> np.ndarray:
-        return self.annotations[VAD].to_numpy(float)
-
-    @cached_property
     def scores(self) -> np.ndarray:
         return self.predictions[self.record.categories].to_numpy()
 
@@ -175,11 +172,6 @@ class Report:
         return jaccard_index(self.labels, self.predicted_labels)
 
     @cached_property
-    def mae(self) -> np.ndarray:
-        """Each person's mean absolute VAD error."""
-        return mean_absolute_error(self.target_vad, self.predictions[VAD].to_numpy())
-
-    @cached_property
     def bootstrap_weights(self) -> np.ndarray:
         """(1 + R, N): a row of ones, then R resamples of the images. Reports on equal data share them."""
         hashes = self.annotations["image_hash"]
@@ -191,11 +183,6 @@ class Report:
     def bootstrap_ap(self) -> np.ndarray:
         """(1 + R, K): each category's AP for each row of `bootstrap_weights`."""
         return 100 * category_ap(self.labels, self.scores, self.bootstrap_weights.astype(float))
-
-    @property
-    def bootstrap(self) -> dict[str, np.ndarray]:
-        """(1 + R,) for each metric: its value on the data, then on each resample."""
-        return {name: metric.values for name, metric in self.metrics.items()}
 
     @property
     def data_description(self) -> str:
