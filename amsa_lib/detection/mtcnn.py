@@ -12,7 +12,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from amsa_lib.ops.boxes import apply_offsets, box_iom, cells_to_boxes, clamp_boxes, expand_to_squares, nms
+from amsa_lib.ops.boxes import (
+    apply_offsets,
+    box_iom,
+    cells_to_boxes,
+    clamp_boxes,
+    compute_sizes,
+    expand_to_squares,
+    nms,
+)
 
 WINDOW_SIZE = 12  # P-Net's receptive field, in pixels
 SCALE_FACTOR = 0.709  # each level has half the area of the previous one
@@ -114,7 +122,7 @@ def score_boxes(
     columns = [boxes, scores, offsets]
     if points:  # five x and five y coordinates, as fractions of the square
         corners = boxes[:, None, :2]
-        sides = boxes[:, None, 2:] - boxes[:, None, :2]
+        sides = compute_sizes(boxes)[:, None]
         columns.append(corners + sides * points[0].reshape(-1, 2, 5).transpose(0, 2, 1))
     masks = ((scores >= threshold) & np.equal(crop_indices, index) for index in range(len(crops)))
     return [NetworkOutputs(*(column[mask] for column in columns)) for mask in masks]

@@ -17,7 +17,14 @@ from torchvision.transforms.functional import normalize, to_tensor
 
 from amsa_lib.detection.faces import compute_assignment_scores, detect_scene_faces
 from amsa_lib.detection.mtcnn import Detections
-from amsa_lib.ops.boxes import box_area, box_intersection, box_iou, clamp_boxes
+from amsa_lib.ops.boxes import (
+    box_area,
+    box_intersection,
+    box_iou,
+    clamp_boxes,
+    compute_centers,
+    compute_sizes,
+)
 from amsa_lib.utils.device import evaluation_mode, select_device
 from amsa_lib.utils.hub import translate_hub_errors
 from amsa_lib.utils.image import resize_image
@@ -36,7 +43,7 @@ DETECTION_WEIGHT = 0.5  # of a box's score, beside that distance
 DUPLICATE_IOU = 0.6
 MIN_SIDE_FRACTION = 0.06  # a faceless box with a shorter long side, relative to the image's, is noise
 CLOSE_UP_FRACTION = 0.2  # of the image's height. DETR finds no body in a close-up
-BODY_EXTENT = (-1.5, -0.8, 1.5, 3.5)  # an upper body's edges, in face sizes from the face's center
+BODY_CORNERS = (-1.5, -0.8), (1.5, 3.5)  # of an upper body, in face sizes from the face's center
 
 
 def detect_persons(image: Image.Image) -> Detections:
@@ -56,7 +63,7 @@ def run_detr(image: Image.Image) -> Detections:
     scores = outputs.logits[0].softmax(dim=1)[:, PERSON_CLASS].cpu().numpy()
     relative_boxes = box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy").cpu().numpy().astype(float)
     boxes = clamp_boxes(relative_boxes * (image.size * 2), image.size).round()
-    is_valid = (scores >= MIN_SCORE) & ((boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= 1)
+    is_valid = (scores >= MIN_SCORE) & (compute_sizes(boxes).min(axis=1) >= 1)
     return Detections(boxes[is_valid], scores[is_valid])
 
 
@@ -96,7 +103,7 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
     for index in np.argsort(-bodies.scores).tolist():
         box = bodies.boxes[[index]]
         is_duplicate = (box_iou(box, bodies.boxes[keep]) >= DUPLICATE_IOU).any()
-        is_large = (box[0, 2:] - box[0, :2]).max() >= MIN_SIDE_FRACTION * max(size)
+        is_large = compute_sizes(box).max() >= MIN_SIDE_FRACTION * max(size)
         is_close_up = not keep and box_area(box)[0] > size[0] * size[1] / 2
         if is_close_up or (bodies.scores[index] >= SCORE_THRESHOLD and is_large and not is_duplicate):
             keep.append(index)
@@ -104,7 +111,7 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
     scores: np.ndarray = bodies.scores[keep]
 
     # A face without a box is a person whom DETR merged or missed, unless it is much smaller than the others.
-    face_sizes = faces.boxes[:, 2:] - faces.boxes[:, :2]
+    face_sizes = compute_sizes(faces.boxes)
     min_height = 0.6 * face_sizes[list(matches), 1].min() if matches else CLOSE_UP_FRACTION * size[1]
     for index in sorted(set(range(len(faces.boxes))) - set(matches)):
         is_large = face_sizes[index, 1] >= min_height
@@ -112,15 +119,13 @@ def select_persons(bodies: Detections, faces: Detections, size: tuple[int, int])
             boxes = np.vstack([boxes, estimate_upper_body(faces.boxes[index], size)])
             scores = np.append(scores, faces.scores[index])
 
-    order = np.argsort(boxes[:, 0] + boxes[:, 2])
+    order = np.argsort(compute_centers(boxes)[:, 0])
     return Detections(boxes[order], scores[order])
 
 
 def estimate_upper_body(face_box: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    x1, y1, x2, y2 = face_box.tolist()
-    center = np.array([(x1 + x2) / 2, (y1 + y2) / 2] * 2)
-    face_size = np.array([x2 - x1, y2 - y1] * 2)
-    return clamp_boxes(center + face_size * BODY_EXTENT, size).round()
+    corners = compute_centers(face_box) + compute_sizes(face_box) * BODY_CORNERS
+    return clamp_boxes(corners.ravel(), size).round()
 
 
 def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
@@ -128,7 +133,7 @@ def match_faces(bodies: Detections, face_boxes: np.ndarray) -> dict[int, int]:
     affinity = np.full((len(bodies.boxes), len(face_boxes)), -np.inf)
     is_inside = box_intersection(bodies.boxes, face_boxes) >= 0.7 * box_area(face_boxes)
     for index, (box, score) in enumerate(zip(bodies.boxes, bodies.scores, strict=True)):
-        size = box[2] - box[0], box[3] - box[1]
+        size = compute_sizes(box).tolist()
         fits = compute_assignment_scores(face_boxes - np.tile(box[:2], 2), np.zeros(len(face_boxes)), size)
         is_allowed = is_inside[index] & ((fits >= MIN_ASSIGNMENT_SCORE) | (score >= SCORE_THRESHOLD))
         affinity[index, is_allowed] = fits[is_allowed] + DETECTION_WEIGHT * score

@@ -16,7 +16,7 @@ from scipy.optimize import linear_sum_assignment
 
 from amsa_lib.constants import BOX
 from amsa_lib.inference.sources import Frame
-from amsa_lib.ops.boxes import box_iou
+from amsa_lib.ops.boxes import box_iou, compute_centers, compute_sizes
 from amsa_lib.utils.image import resize_image
 
 MAX_TRACK_AGE = 5.0  # seconds without a match, after which a track ends
@@ -58,7 +58,7 @@ class Track:
         overlap = box_iou(boxes, predicted[None])[:, 0]
         recency = min(1, 2 * 0.5 ** (track_age / HALF_LIFE))
         offsets = compute_centers(boxes) - compute_centers(predicted)
-        center_distance = np.linalg.norm(offsets, axis=1) / np.mean(self.box[2:] - self.box[:2])
+        center_distance = np.linalg.norm(offsets, axis=1) / compute_sizes(self.box).mean()
         tolerance = MAX_DISTANCE + recency * (RECENCY_WEIGHT + OVERLAP_WEIGHT * overlap)
         return color_distance + CENTER_DISTANCE_WEIGHT * center_distance - tolerance
 
@@ -68,10 +68,6 @@ class Track:
         self.box = box
         self.seconds = seconds
         self.histograms.append(histogram)
-
-
-def compute_centers(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 class Tracker:

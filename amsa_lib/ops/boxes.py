@@ -8,8 +8,18 @@ from numpy.typing import ArrayLike
 from amsa_lib.errors import AmsaError
 
 
+def compute_sizes(boxes: np.ndarray) -> np.ndarray:
+    """Return the width and height (..., 2) of `boxes` (..., 4)."""
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def compute_centers(boxes: np.ndarray) -> np.ndarray:
+    """Return the center's x and y (..., 2) of `boxes` (..., 4)."""
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
+
+
 def box_area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    return compute_sizes(boxes).prod(axis=1)
 
 
 def box_intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -65,14 +75,14 @@ def cells_to_boxes(cells: np.ndarray, scale: ArrayLike, stride: int = 2, window:
 
 def apply_offsets(boxes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Eq. 5: move each edge by its offset (N, 4), a fraction of the box's width or height."""
-    size = boxes[:, 2:] - boxes[:, :2]
+    size = compute_sizes(boxes)
     return boxes + offsets * np.hstack([size, size])
 
 
 def expand_to_squares(boxes: np.ndarray, scale: float = 1.0) -> np.ndarray:
     """Return squares with the same centers, whose side is `scale` times each box's longer side."""
-    center = (boxes[:, :2] + boxes[:, 2:]) / 2
-    half_side = scale * (boxes[:, 2:] - boxes[:, :2]).max(axis=1, keepdims=True) / 2
+    center = compute_centers(boxes)
+    half_side = scale * compute_sizes(boxes).max(axis=1, keepdims=True) / 2
     return np.hstack([center - half_side, center + half_side])
 
 
@@ -95,8 +105,8 @@ def validate_boxes(boxes: ArrayLike, size: tuple[int, int]) -> np.ndarray:
     except (TypeError, ValueError):
         raise AmsaError(f"A box is four numbers, x1, y1, x2, y2, but got {boxes!r}.") from None
     clamped = clamp_boxes(array, size)
-    for box, (x1, y1, x2, y2) in zip(array, clamped, strict=True):
-        if not (x2 - x1 >= 1 and y2 - y1 >= 1):
+    for box, sides in zip(array, compute_sizes(clamped), strict=True):
+        if not all(sides >= 1):
             raise AmsaError(
                 f"The box {box.tolist()} covers no pixel of this {size[0]}x{size[1]} image. "
                 "A box is x1, y1, x2, y2 in pixels, with x1 < x2 and y1 < y2."

@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 
 from amsa_lib.constants import BOX, FACE_BOX
-from amsa_lib.ops.boxes import box_area, box_intersection
+from amsa_lib.ops.boxes import box_area, box_intersection, compute_centers, compute_sizes
 from amsa_lib.utils.image import resize_to_fit
 from amsa_lib.visualization.drawing import draw_boxes, draw_label, load_font, transliterate_text
 from amsa_lib.visualization.style import BODY_COLOR, TEXT_COLOR
@@ -63,7 +63,7 @@ def draw_caption(
     box = place_caption(image, text, font_size, head, np.array(occupied))
     if box is None:
         return False
-    start = np.clip((head[:2] + head[2:]) / 2, box[:2], box[2:])  # the caption's point nearest to the head
+    start = np.clip(compute_centers(head), box[:2], box[2:])  # the caption's point nearest to the head
     end = np.clip(start, head[:2], head[2:])
     ImageDraw.Draw(image).line([*start, *end], BODY_COLOR, 2)
     draw_label(image, box[0], box[1], text, BODY_COLOR, font_size)
@@ -73,8 +73,8 @@ def draw_caption(
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Return `faces`, with the top center of the body box where there is no face."""
-    center = (boxes[:, 0] + boxes[:, 2]) / 2
-    half_side = (boxes[:, 2:] - boxes[:, :2]).min(axis=1) / 4
+    center = compute_centers(boxes)[:, 0]
+    half_side = compute_sizes(boxes).min(axis=1) / 4
     estimates = np.c_[center - half_side, boxes[:, 1], center + half_side, boxes[:, 1] + 2 * half_side]
     return np.where(np.isnan(faces), estimates, faces)
 
@@ -87,15 +87,16 @@ def place_caption(
     size: np.ndarray = np.array([width + 9, height + 7])
     x, y = np.meshgrid(*(np.arange(0, side + 1, GRID_STEP) for side in image.size - size))
     corners: np.ndarray = np.stack([x.ravel(), y.ravel()], axis=1)
-    target: np.ndarray = np.array([(head[0] + head[2]) / 2, head[1] - size[1] / 2])
+    target: np.ndarray = np.array([compute_centers(head)[0], head[1] - size[1] / 2])
     gaps: np.ndarray = np.maximum(head[:2] - size - corners, corners - head[2:])  # to the head, in x and y
     distances: np.ndarray = np.linalg.norm(corners + size / 2 - target, axis=1)
     costs: np.ndarray = 4 * gaps.clip(min=0).sum(axis=1) + distances
-    corners = corners[costs.argsort()]
-    for start in range(0, len(corners), 1000):  # in chunks, as one of the nearest is usually free
-        candidates = np.hstack([corners[start : start + 1000], corners[start : start + 1000] + size])
-        if (is_free := ~box_intersection(candidates, occupied).any(axis=1)).any():
-            return candidates[is_free.argmax()]
+    candidates = np.hstack([corners, corners + size])[costs.argsort()]
+    for start in range(0, len(candidates), 1000):  # in chunks, as one of the nearest is usually free
+        chunk = candidates[start : start + 1000]
+        is_occupied = box_intersection(chunk, occupied).any(axis=1)
+        if not is_occupied.all():
+            return chunk[is_occupied.argmin()]
     return None
 
 
