@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from itertools import combinations, product
+from itertools import combinations, compress, product
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pandas as pd
 from amsa_lib.config import Config
 from amsa_lib.constants import BRANCHES
 from amsa_lib.datasets.splits import select_split
+from amsa_lib.datasets.table import get_dataset_name
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.comparison import compute_paired_interval, stack_bootstrap, tabulate_settings
 from amsa_lib.evaluation.evaluate import evaluate
@@ -52,7 +53,7 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
     if config.fusion != "ridge":
         tables |= search_fusion_weights(people, config, directory / "runs" / "fusion", seeds)
     if is_main_process():
-        about = {"data": test_rows["dataset"].iloc[0], "test_people": len(test_rows), "seeds": seeds}
+        about = {"data": get_dataset_name(test_rows), "test_people": len(test_rows), "seeds": seeds}
         about["config"] = asdict(config)
         write_atomically(claim_output(directory, "about.json"), json.dumps(about, indent=1).encode())
         for name, table in tables.items():
@@ -64,23 +65,24 @@ def run_experiment(people: pd.DataFrame, config: Config, out: str | Path, seeds:
 def run_ablation(annotations: pd.DataFrame, config: Config, directory: Path, seed_count: int) -> Tables:
     """Train every combination of CBAM, the face branch and focal loss, and evaluate each on test."""
     # Cached features are never augmented, so augmentation would confound the effect of CBAM.
-    config = replace(config, augment=config.augment and config.finetune)
-    plain_loss = "cross_entropy" if config.loss == "focal" else config.loss
-    factors: dict[str, list[dict[str, Any]]] = {  # each factor's settings when off and when on
-        "CBAM": [{"cbam": False}, {"cbam": True}],
-        "face": [{"face": False}, {"face": True}],
-        "focal": [{"loss": plain_loss}, {"loss": "focal"}],
+    plain = replace(config, cbam=False, face=False, augment=config.augment and config.finetune)
+    factors: dict[str, dict[str, Any]] = {  # the setting that enables each
+        "CBAM": {"cbam": True},
+        "face": {"face": True},
+        "focal": {"loss": "focal"},
     }
     if config.fusion == "ridge":  # it has neither CBAM nor a choice of loss
         factors = {"face": factors["face"]}
+    elif config.loss == "focal":
+        plain = replace(plain, loss="cross_entropy")
 
     reports: dict[str, list[Report]] = {}
-    for levels in product([0, 1], repeat=len(factors)):
-        level_of = dict(zip(factors, levels, strict=True))
-        setting = config
-        for factor, level in level_of.items():
-            setting = replace(setting, **factors[factor][level])
-        name = " + ".join(factor for factor, level in level_of.items() if level) or "plain"
+    for levels in product([False, True], repeat=len(factors)):
+        enabled_factors = list(compress(factors, levels))
+        setting = plain
+        for factor in enabled_factors:
+            setting = replace(setting, **factors[factor])
+        name = " + ".join(enabled_factors) or "plain"
         logger.info(f"Ablation {len(reports) + 1} of {2 ** len(factors)}: {name}")
         run_directory = directory / name.replace(" ", "")
         reports[name] = evaluate_seeds(annotations, setting, run_directory, seed_count)
@@ -146,7 +148,7 @@ def search_fusion_weights(
         for name, setting in settings.items()
     }
     columns = ["face", "body", "context", "body_without_face", "context_without_face", "val_map"]
-    search = pd.DataFrame(rows, columns=columns).drop_duplicates().reset_index(drop=True)
+    search = pd.DataFrame(rows, columns=columns).drop_duplicates(ignore_index=True)
     return {"fusion": tabulate_settings(reports), "fusion_search": search.rename_axis("setting")}
 
 
