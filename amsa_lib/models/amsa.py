@@ -1,7 +1,6 @@
 """AMSA: an encoder for each of face, body and context, and a fusion head."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -50,9 +49,9 @@ class AMSA(EmotionModel):
         feature_sizes = {branch: encoder.feature_size for branch, encoder in encoders.items()}
         standardizers = {branch: Standardizer(size) for branch, size in feature_sizes.items()}
 
-        # The casts only tell the type checker what each ModuleDict holds.
-        self.encoders = cast(Mapping[str, Encoder], nn.ModuleDict(encoders))
-        self.standardizers = cast(Mapping[str, Standardizer], nn.ModuleDict(standardizers))
+        # The annotations tell the type checker what each ModuleDict holds.
+        self.encoders: Mapping[str, Encoder] = nn.ModuleDict(encoders)  # type: ignore[assignment]
+        self.standardizers: Mapping[str, Standardizer] = nn.ModuleDict(standardizers)  # type: ignore[assignment]
         feature_sizes |= extra_feature_sizes or {}
         self.head = build_head(config, feature_sizes, len(categories) + len(VAD), head)
         self.feature_sizes = feature_sizes
