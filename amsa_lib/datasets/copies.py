@@ -40,7 +40,7 @@ from amsa_lib.utils.threads import map_in_threads
 # A distance is the number of differing bits, of 256.
 MAX_IMAGE_DISTANCE = 44  # after alignment
 MAX_BODY_DISTANCE = 56
-MAX_COLOR_DIFFERENCE = 16  # of 255
+MAX_COLOR_DIFFERENCE = 18  # of 255
 MAX_IMAGE_ONLY_DISTANCES = {OFFICIAL: 36, FORMAT_3: 16}  # by the word in place of a body
 MAX_OFFICIAL_DISTANCE = 16  # between EMOTIC's own splits, without alignment
 MAX_COARSE_DISTANCE = 16  # of the 64 bits in COARSE_BITS, for an image to be examined at all
@@ -109,23 +109,28 @@ def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
         view = orient_image(image, ORIENTATIONS[orientation_index]).rotate(tilt, Image.Resampling.BILINEAR)
         return view, create_thumbnail(view)
 
-    def is_match(fingerprint: str) -> bool:
-        _, image_hash, *body = fingerprint.split()
-        for tilt in TILTS:
-            view, thumbnail = get_view(candidates[fingerprint], tilt)
-            distance, region = align_thumbnail(thumbnail, image_hash)
-            has_same_image = distance <= MAX_IMAGE_ONLY_DISTANCES.get(body[0], MAX_IMAGE_DISTANCE)
-            if has_same_image and (len(body) == 1 or has_same_body(view, region, *body)):
-                return True
-            if distance > MAX_TILTED_DISTANCE and not tilt:
-                break
-        return False
+    @cache
+    def align_view(fingerprint: str, tilt: float) -> tuple[float, np.ndarray, Image.Image]:
+        view, thumbnail = get_view(candidates[fingerprint], tilt)
+        distance, region = align_thumbnail(thumbnail, fingerprint.split()[1])
+        return distance, region, view
+
+    def is_match(fingerprint: str, tilt: float) -> bool:
+        body = fingerprint.split()[2:]
+        distance, region, view = align_view(fingerprint, tilt)
+        has_same_image = distance <= MAX_IMAGE_ONLY_DISTANCES.get(body[0], MAX_IMAGE_DISTANCE)
+        return has_same_image and (len(body) == 1 or has_same_body(view, region, *body))
 
     try:
         image, _ = read_reduced_image(path, PERSON_DECODE_SIZE)
     except UnreadableImageError:  # preprocessing names it
         return b"[]"
-    return json.dumps(list(filter(is_match, candidates))).encode()
+    # The candidate that fits best without a tilt determines the tilt for all.
+    nearest = min(candidates, key=lambda fingerprint: align_view(fingerprint, 0)[0])
+    tilts = TILTS if align_view(nearest, 0)[0] <= MAX_TILTED_DISTANCE else [0]
+    best_tilt = min(tilts, key=lambda tilt: align_view(nearest, tilt)[0])
+    matches = [fingerprint for fingerprint in candidates if is_match(fingerprint, best_tilt)]
+    return json.dumps(matches).encode()
 
 
 def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, colors: str, *box: str) -> bool:

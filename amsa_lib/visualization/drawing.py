@@ -61,7 +61,7 @@ def overlay_heat_map(image: Image.Image, heat_map: np.ndarray) -> Image.Image:
     levels.putpalette(matplotlib.colormaps[COLORMAP](np.arange(256), bytes=True)[:, :3].tobytes())
     blended = Image.blend(image, levels.convert("RGB"), OVERLAY_ALPHA)
     if not heat_map.any():
-        draw_label(blended, 0, 0, "no positive evidence")
+        draw_label(blended, 0, 0, "no positive\nevidence")
     return blended
 
 

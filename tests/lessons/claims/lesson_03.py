@@ -40,7 +40,7 @@ for person in people:
     attention = amsa.cbam_gates(starter, person.image)
     assert len(attention) == 8 and all(block.spatial.min() > 0.25 for block in attention.values())
 
-    # "The last block favours the middle of the photo over its border."
+    # "The last block usually favours the middle over the border."
     last_weights = attention["layer4.1"].spatial
     assert last_weights[1:-1, 1:-1].mean() > last_weights.mean() + 0.01, last_weights
 

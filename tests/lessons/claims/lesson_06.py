@@ -36,7 +36,7 @@ if has_emotic:
     # "Real emotions are much harder"
     assert zero_shot_ap.mean() < 60
 else:
-    # "On the portraits six categories are close to perfect, and Disconnection lags"
+    # "On the portraits six categories score above 80, and Disconnection lags"
     assert zero_shot_ap.drop("Disconnection").min() > max(85, 2 * random_map)
     assert zero_shot_ap["Disconnection"] < 70
 
