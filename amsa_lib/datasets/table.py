@@ -66,7 +66,7 @@ def has_official_splits(annotations: pd.DataFrame) -> bool:
     return annotations["dataset"].iloc[:1].str.startswith(OFFICIAL_DATASETS).all()
 
 
-def has_single_labels(labels: ArrayLike) -> bool:
+def has_single_labels(labels: pd.DataFrame | np.ndarray) -> bool:
     """Whether each row of `labels` (N, K) has exactly one of several categories."""
     return np.shape(labels)[1] > 1 and bool(np.all(np.sum(labels, axis=1) == 1))
 

@@ -24,9 +24,11 @@ def box_area(boxes: np.ndarray) -> np.ndarray:
 
 def box_intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return the pairwise intersection areas (N, M) of boxes `a` (N, 4) and `b` (M, 4)."""
-    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
-    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
+    left = np.maximum(a[:, None, 0], b[:, 0])
+    top = np.maximum(a[:, None, 1], b[:, 1])
+    right = np.minimum(a[:, None, 2], b[:, 2])
+    bottom = np.minimum(a[:, None, 3], b[:, 3])
+    return (right - left).clip(min=0) * (bottom - top).clip(min=0)
 
 
 def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -37,7 +39,8 @@ def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def box_iom(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return the pairwise intersection over the minimum area (N, M): 1 if one box contains the other."""
-    return box_intersection(a, b) / np.minimum(box_area(a)[:, None], box_area(b))
+    smaller_area = np.minimum(box_area(a)[:, None], box_area(b))
+    return box_intersection(a, b) / smaller_area
 
 
 def nms(
@@ -88,12 +91,14 @@ def expand_to_squares(boxes: np.ndarray, scale: float = 1.0) -> np.ndarray:
 
 def round_outward(boxes: np.ndarray) -> np.ndarray:
     """Return the smallest integer boxes that contain `boxes`."""
-    return np.concatenate([np.floor(boxes[..., :2]), np.ceil(boxes[..., 2:])], axis=-1).astype(int)
+    top_left = np.floor(boxes[..., :2])
+    bottom_right = np.ceil(boxes[..., 2:])
+    return np.concatenate([top_left, bottom_right], axis=-1).astype(int)
 
 
 def clamp_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Clamp the coordinates to an image of `size` (width, height)."""
-    return np.minimum(np.maximum(boxes, 0), size * 2)
+    return boxes.clip(0, size * 2)
 
 
 def validate_boxes(boxes: ArrayLike, size: tuple[int, int]) -> np.ndarray:

@@ -82,7 +82,7 @@ def align_thumbnail(thumbnail: Image.Image, target_hash: str) -> tuple[float, np
     target = parse_hashes([target_hash])
     weighted_target = FREQUENCY_WEIGHTS * target.reshape(HASH_SIDE, HASH_SIDE)
     vertical_frequencies = WINDOW_MATRICES @ np.asarray(thumbnail)  # (windows, 16, 64)
-    agreement = np.tensordot(vertical_frequencies, weighted_target @ WINDOW_MATRICES, [(1, 2), (1, 2)])
+    agreement = np.tensordot(vertical_frequencies, weighted_target @ WINDOW_MATRICES, ((1, 2), (1, 2)))
     # The agreement is linear, so fast but approximate. Hash its best regions, and the whole thumbnail.
     best_indices = agreement.argpartition(-SHORTLIST_SIZE, axis=None)[-SHORTLIST_SIZE:]
     y_indices, x_indices = divmod(np.append(agreement.size // 2, best_indices), len(WINDOWS))

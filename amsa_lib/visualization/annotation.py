@@ -31,7 +31,7 @@ def annotate_image(image: Image.Image, table: pd.DataFrame, add_legend: bool = T
         table: The result of `predict`.
         add_legend: List the labels that do not fit below the image. This changes its height.
     """
-    side = min(max(*image.size, MIN_SIDE), MAX_SIDE)
+    side: int = min(max(*image.size, MIN_SIDE), MAX_SIDE)
     resized, scale = resize_to_fit(image, side, side)
     boxes = scale * table[BOX].to_numpy(float)
     heads = estimate_heads(boxes, scale * table[FACE_BOX].to_numpy(float))
@@ -73,8 +73,8 @@ def draw_caption(
 
 def estimate_heads(boxes: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Return `faces`, with the top center of the body box where there is no face."""
-    center = compute_centers(boxes)[:, 0]
-    half_side = compute_sizes(boxes).min(axis=1) / 4
+    center: np.ndarray = compute_centers(boxes)[:, 0]
+    half_side: np.ndarray = compute_sizes(boxes).min(axis=1) / 4
     estimates = np.c_[center - half_side, boxes[:, 1], center + half_side, boxes[:, 1] + 2 * half_side]
     return np.where(np.isnan(faces), estimates, faces)
 
@@ -85,11 +85,15 @@ def place_caption(
     """Return the free box for `text` that is nearest to the point above `head`, or None if there is none."""
     *_, width, height = ImageDraw.Draw(image).textbbox((0, 0), text, load_font(font_size))
     size: np.ndarray = np.array([width + 9, height + 7])
-    x, y = np.meshgrid(*(np.arange(0, side + 1, GRID_STEP) for side in image.size - size))
+    max_x, max_y = (image.size - size).tolist()
+    x, y = np.meshgrid(range(0, max_x + 1, GRID_STEP), range(0, max_y + 1, GRID_STEP))
     corners: np.ndarray = np.stack([x.ravel(), y.ravel()], axis=1)
     target: np.ndarray = np.array([compute_centers(head)[0], head[1] - size[1] / 2])
-    gaps: np.ndarray = np.maximum(head[:2] - size - corners, corners - head[2:])  # to the head, in x and y
-    distances: np.ndarray = np.linalg.norm(corners + size / 2 - target, axis=1)
+    gaps_before: np.ndarray = head[:2] - size - corners  # to the head, in x and y
+    gaps_after: np.ndarray = corners - head[2:]
+    gaps: np.ndarray = np.maximum(gaps_before, gaps_after)
+    offsets: np.ndarray = corners + size / 2 - target
+    distances: np.ndarray = np.linalg.norm(offsets, axis=1)
     costs: np.ndarray = 4 * gaps.clip(min=0).sum(axis=1) + distances
     candidates = np.hstack([corners, corners + size])[costs.argsort()]
     for start in range(0, len(candidates), 1000):  # in chunks, as one of the nearest is usually free
