@@ -30,6 +30,12 @@ class LazyArray(NDArrayOperatorsMixin):
         rows = map(self.compute_row, range(len(self)))
         return np.fromiter(rows, np.dtype((dtype or self.dtype, self.shape[1:])), len(self))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if "out" in options:  # as in `array *= 2`, which then rebinds the name
+            options["out"] = tuple(None if output is self else output for output in options["out"])
+        arrays = [np.asarray(value) if value is self else value for value in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
