@@ -44,7 +44,7 @@ def draw_planted_samples(count: int, seed: int) -> list[dict[str, torch.Tensor]]
     columns = [rng.permutation(count) < rate * count for rate in PLANTED_RATES.values()]
     samples = []
     for labels in np.transpose(columns):
-        background_color = tuple(rng.integers(150, 256, 3))
+        background_color = tuple(rng.integers(150, 256, 3).tolist())
         image = Image.new("RGB", (128, 128), background_color)
         painter = Painter(ImageDraw.Draw(image, "RGBA"), rng.uniform(54, 74), 124, rng.uniform(0.52, 0.62))
         names = list(compress(PLANTED_RATES, labels))

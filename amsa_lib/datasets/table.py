@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from amsa_lib.constants import BOX, CATEGORIES, FACE_BOX, VAD
 from amsa_lib.errors import AmsaError, check_choice

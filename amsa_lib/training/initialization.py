@@ -79,10 +79,10 @@ def shift_mean_output(model: AMSA, features: Features, has_face: Tensor, target:
     for layer in reversed(list(model.head.modules())):
         if isinstance(layer, nn.Linear) and layer.bias is not None and layer.out_features == len(target):
             initial_output = compute_mean_output()
-            layer.bias += 1
+            layer.bias.add_(1)
             gain = compute_mean_output() - initial_output
             shift = torch.where(gain.abs() > MIN_BIAS_GAIN, (target - initial_output) / gain, 0)
-            layer.bias += shift - 1
+            layer.bias.add_(shift - 1)
             return
 
 

@@ -72,8 +72,8 @@ def resume_run(run: Run, state: TrainingState, record: ModelMetadata) -> bool:
     """Load any stored progress into `state` and `record`. Return whether there was any."""
     settings = state.get_initial_settings()
     if run.checkpoint:
-        stored = dict(run.checkpoint.record.components)
-        current = dict(record.components)
+        stored: dict[str, Any] = dict(run.checkpoint.record.components)
+        current: dict[str, Any] = dict(record.components)
         for name, value in select_prefix(run.checkpoint.tensors, "settings").items():
             if name in settings:
                 stored[name] = value.tolist()

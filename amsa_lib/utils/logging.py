@@ -61,7 +61,7 @@ def show_progress[T](
 def log_count(message: str, mask: ArrayLike) -> None:
     """Log `message`, formatted with the number of True values in `mask`, unless that is zero."""
     if np.any(mask):
-        logger.info(message.format(np.sum(mask)))
+        logger.info(message.format(np.count_nonzero(mask)))
 
 
 def format_list(items: Iterable[object], separator: str = ", ") -> str:

@@ -45,7 +45,7 @@ def measure_scene_effect(predict_scores: Callable, image: Image.Image, box: tupl
 def check_scene_effect(answer: Answer) -> None:
     def predict_scores(image: Image.Image, box: tuple) -> pd.Series:
         """A mock model, whose scores are the mean brightness of `image` and of its `box`."""
-        return pd.Series([np.mean(image), np.mean(image.crop(box))])
+        return pd.Series([np.asarray(region).mean() for region in (image, image.crop(box))])
 
     image = Image.radial_gradient("L").convert("RGB")
     box = (20, 10, 60, 80)  # 40 x 70 pixels

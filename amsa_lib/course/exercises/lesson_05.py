@@ -119,7 +119,7 @@ def check_bootstrap_interval(answer: Answer) -> None:
     margin = 1.96 * np.std(resampled_scores)
     if not np.array_equal(answer(compute_metric, groups, 400, 1), actual):
         raise IncorrectAnswerError("One `seed` must give one interval.")
-    if not is_close(actual, values.mean() + [-margin, margin]):
+    if not is_close(actual, [values.mean() - margin, values.mean() + margin]):
         raise IncorrectAnswerError(
             "Return (low, high): the metric of the original rows, minus and plus 1.96 standard deviations."
         )
