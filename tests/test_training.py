@@ -38,7 +38,7 @@ def test_preset_updates_the_expected_encoders_and_reloads(
     updated = [name for name, x in model.encoders.state_dict().items() if not torch.equal(x, initial[name])]
     assert {"cbam" if "_attention." in name else name.split(".")[0] for name in updated} == expected
     expected_files = {"model.json", "model.safetensors", "history.csv", *["faces.json"] * config.face}
-    assert {file.name for file in tmp_path.iterdir()} == expected_files
+    assert {file.name for file in tmp_path.iterdir()} == expected_files | {".amsa-outputs.json"}
     loaded = amsa.load(tmp_path)
     assert loaded.config == config and loaded.record == model.record and have_equal_weights(loaded, model)
 
@@ -227,6 +227,7 @@ def test_disabling_a_branch_lowers_ap_of_its_planted_labels(practice_annotations
     assert own_drop > 10 and other_drop < own_drop / 4
 
 
+@pytest.mark.release
 def test_frozen_preset_beats_chance_on_real_data(emotic):
     summary = amsa.evaluate(amsa.train(emotic, amsa.Config.preset("frozen")), emotic).summary
     assert summary["score"]["mAP"] >= summary["baseline"]["mAP"] + 4

@@ -221,6 +221,7 @@ def test_captions_ignore_noise_and_follow_a_lasting_change():
     assert len(set(captions[:20])) == 1 and captions[24] == ("e",)
 
 
+@pytest.mark.release
 def test_three_walkers_get_three_numbers(starter, outside_directory):
     results = predict_frames(starter, outside_directory / "people_walking.mp4", None, 2)
     table = pd.concat(table for _, table in takewhile(lambda result: result[0].seconds <= 24, results))

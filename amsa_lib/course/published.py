@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from amsa_lib.course.lesson import load_published_scores
 from amsa_lib.datasets.statistics import load_emotic_statistics
-from amsa_lib.datasets.table import has_official_splits
+from amsa_lib.datasets.table import PRACTICE_SET, get_dataset_name, has_official_splits
 from amsa_lib.evaluation.report import Report
 from amsa_lib.visualization.style import BASELINE_COLOR, TERTIARY_COLOR, TEXT_COLOR, StyledFigure, apply_style
 
@@ -21,7 +21,10 @@ CHANCE_STYLE: dict[str, Any] = {"color": TEXT_COLOR, "linestyle": "--", "linewid
 def is_official_test_split(report: Report) -> bool:
     """Return whether `report` covers EMOTIC's whole test split, as the published scores do."""
     test_count = report.annotations["split"].eq("test").sum()
-    return has_official_splits(report.annotations) and bool(test_count >= MIN_OFFICIAL_TEST_COUNT)
+    is_emotic = (
+        has_official_splits(report.annotations) and get_dataset_name(report.annotations) != PRACTICE_SET
+    )
+    return is_emotic and bool(test_count >= MIN_OFFICIAL_TEST_COUNT)
 
 
 def create_panels(figure: Figure, report: Report, **layout: Any) -> tuple[Axes, Axes]:

@@ -125,22 +125,28 @@ def verify_candidates(path: str, candidates: dict[str, int]) -> bytes:
         image, _ = read_reduced_image(path, PERSON_DECODE_SIZE)
     except UnreadableImageError:  # preprocessing names it
         return b"[]"
-    # The candidate that fits best without a tilt determines the tilt for all.
+    # The candidate that fits best without a tilt determines the one tilt that all are tried with.
     nearest = min(candidates, key=lambda fingerprint: align_view(fingerprint, 0)[0])
     tilts = TILTS if align_view(nearest, 0)[0] <= MAX_TILTED_DISTANCE else [0]
     best_tilt = min(tilts, key=lambda tilt: align_view(nearest, tilt)[0])
-    matches = [fingerprint for fingerprint in candidates if is_match(fingerprint, best_tilt)]
+    matches = [
+        fingerprint
+        for fingerprint in candidates
+        if any(is_match(fingerprint, tilt) for tilt in {0, best_tilt})
+    ]
     return json.dumps(matches).encode()
 
 
 def has_same_body(image: Image.Image, region: np.ndarray, body_hash: str, colors: str, *box: str) -> bool:
     """Compare a stored body with the pixels in `box`, given in fractions of the aligned `region`."""
     corners = locate_region(np.array(box, float).reshape(2, 2), region * image.size)
-    distance, body_region = align_thumbnail(create_thumbnail(image.crop(corners.ravel().tolist())), body_hash)
-    body = image.crop(locate_region(body_region, corners).ravel().tolist())
-    return (
-        distance <= MAX_BODY_DISTANCE
-        and measure_color_difference(colors, encode_colors(body)) <= MAX_COLOR_DIFFERENCE
+    body = image.crop(corners.ravel().tolist())
+    distance, body_region = align_thumbnail(create_thumbnail(body), body_hash)
+    aligned_body = image.crop(locate_region(body_region, corners).ravel().tolist())
+    # A small body's alignment is noisy, so the colors of either crop may agree.
+    return distance <= MAX_BODY_DISTANCE and any(
+        measure_color_difference(colors, encode_colors(crop)) <= MAX_COLOR_DIFFERENCE
+        for crop in (body, aligned_body)
     )
 
 

@@ -16,7 +16,7 @@ from amsa_lib.utils.hashing import hash_file, hash_values, stat_file
 from amsa_lib.utils.image import UnreadableImageError, read_reduced_image
 from amsa_lib.utils.threads import map_in_threads
 
-IDS_VERSION = 8  # increment when a hash or the rule for copies changes
+IDS_VERSION = 10  # increment when a hash or the rule for copies changes
 ORIENTATIONS = [None, *Image.Transpose]  # the first two are the image and its mirror image
 # A fingerprint without a body has one of these words in its place.
 OFFICIAL = "official"  # the image is in one of EMOTIC's own splits

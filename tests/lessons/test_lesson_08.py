@@ -76,7 +76,7 @@ def write_other_dataset(directory, image_count):
     return directory / "people.csv"
 
 
-@pytest.mark.parametrize("use_clip", [False, True])
+@pytest.mark.parametrize("use_clip", [False, pytest.param(True, marks=pytest.mark.release)])
 def test_template_runs_when_its_path_is_changed(use_clip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cells = nbformat.read(NOTEBOOKS / "08_your_own_project.ipynb", 4).cells[2:]
