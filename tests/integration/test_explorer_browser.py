@@ -237,7 +237,7 @@ def test_explorer_live_then_reopened_then_as_a_page(
     check_image_sources(live, page, tmp_path, server_url)
     assert 70_000 < max(sizes) < 100_000 and not errors
 
-    live.get_by_role("button", name="Show all 26").first.focus()
+    live.get_by_role("button", name="Webcam").focus()
     assert page.evaluate(IS_DIRTY)
     page.keyboard.press("ControlOrMeta+s")
     page.wait_for_function(f"!{IS_DIRTY}")
