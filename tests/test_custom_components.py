@@ -66,7 +66,11 @@ def run_custom_loop(model, annotations, config):
     assert np.mean(losses[-5:]) < np.mean(losses[:5])
 
 
-def test_custom_loop_gives_correct_baselines_and_saves(tiny_annotations, make_config, tiny_run, tmp_path):
+@pytest.mark.parametrize("seed", range(2))
+def test_custom_loop_gives_correct_baselines_and_saves(
+    seed, tiny_annotations, make_config, tiny_run, tmp_path
+):
+    torch.manual_seed(seed)
     model = amsa.AMSA(make_config())
     model.encoders["body"].requires_grad_(True)
     run_custom_loop(model, tiny_annotations, model.config)
@@ -82,6 +86,7 @@ def test_custom_loop_gives_correct_baselines_and_saves(tiny_annotations, make_co
     loaded = amsa.load(tmp_path)
     assert have_equal_weights(loaded, model) and model.training
     pd.testing.assert_frame_equal(amsa.evaluate(loaded, tiny_annotations).predictions, report.predictions)
+    assert loaded.record.mean_scores == pytest.approx(report.record.mean_scores)
     with pytest.raises(amsa.AmsaError, match="already holds a run"):
         amsa.save_model(model, tmp_path, tiny_annotations)
     with pytest.raises(amsa.AmsaError, match="holds a finished run"):

@@ -22,7 +22,12 @@ from amsa_lib.datasets.table import (
 from amsa_lib.errors import AmsaError
 from amsa_lib.evaluation.report import Report
 from amsa_lib.inference.calibration import fit_decision_rule
-from amsa_lib.inference.outputs import ModelOutputs, build_prediction_table, run_inference
+from amsa_lib.inference.outputs import (
+    ModelOutputs,
+    build_prediction_table,
+    compute_baseline_logits,
+    run_inference,
+)
 from amsa_lib.models.metadata import EmotionModel, ModelMetadata, check_model
 from amsa_lib.utils.logging import logger
 
@@ -52,7 +57,10 @@ def evaluate(model: EmotionModel, people: pd.DataFrame, split: str = "test") -> 
     if not record.thresholds and find_split(people, "val") is not None:
         val_set = EmotionDataset(people, "val", model.config)
         val_logits = run_inference(model, val_set).logits[:, is_shared]
-        record = fit_rule_to_table(record, people, val_set.annotations, val_logits)
+        baseline_logits = compute_baseline_logits(model, val_set)
+        if baseline_logits is not None:
+            baseline_logits = baseline_logits[:, is_shared]
+        record = fit_rule_to_table(record, people, val_set.annotations, val_logits, baseline_logits)
     # An older run keeps its rows: only its own record decides what is a copy, and not the table.
     candidates = people if restored is None else people[people["split"] == split]
     dataset = EmotionDataset(select_unseen_rows(candidates, split, record), None, model.config)
@@ -82,7 +90,11 @@ def find_split(annotations: pd.DataFrame, split: str) -> pd.DataFrame | None:
 
 
 def fit_rule_to_table(
-    record: ModelMetadata, annotations: pd.DataFrame, val_rows: pd.DataFrame, val_logits: Tensor
+    record: ModelMetadata,
+    annotations: pd.DataFrame,
+    val_rows: pd.DataFrame,
+    val_logits: Tensor,
+    baseline_logits: Tensor | None = None,
 ) -> ModelMetadata:
     """Return `record` with the decision rule that `train` would fit on `annotations`."""
     train_rows = find_split(annotations, "train")
@@ -91,7 +103,9 @@ def fit_rule_to_table(
     record = replace(
         record, is_single_label=has_single_labels(pd.concat([train_rows, val_rows])[record.categories])
     )
-    return fit_decision_rule(record, val_logits, convert_to_tensor(val_rows[record.categories]))
+    return fit_decision_rule(
+        record, val_logits, convert_to_tensor(val_rows[record.categories]), baseline_logits
+    )
 
 
 def build_report(

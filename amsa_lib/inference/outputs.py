@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
@@ -15,8 +16,9 @@ from amsa_lib.errors import AmsaError
 from amsa_lib.inference.features import attach_cached_features
 from amsa_lib.inference.labels import compute_scores, select_labels
 from amsa_lib.inference.loop import call_model, map_batches
-from amsa_lib.models.cached import CachedModel
-from amsa_lib.models.metadata import ModelMetadata
+from amsa_lib.models.cached import CachedModel, has_standard_forward
+from amsa_lib.models.metadata import EmotionModel, ModelMetadata
+from amsa_lib.utils.device import evaluation_mode
 
 
 class ModelOutputs(NamedTuple):
@@ -50,3 +52,12 @@ def build_prediction_table(outputs: ModelOutputs, boxes: np.ndarray, record: Mod
     table = pd.DataFrame(np.hstack([boxes, scores, vad]), columns=BOX + record.categories + VAD)
     table.insert(len(BOX), "has_face", outputs.has_face.numpy())
     return table.assign(labels=pd.Series(select_labels(scores, record), dtype=object))
+
+
+def compute_baseline_logits(model: EmotionModel, dataset: EmotionDataset) -> Tensor | None:
+    """Return the logits (1, K) with every branch switched off, or None if a custom model has no such mode."""
+    if has_standard_forward(model) and not model.config.extra_inputs:
+        with torch.no_grad(), evaluation_mode(model):
+            logits, _ = model.forward_subset({}, dataset.has_face[:1].to(model.device))
+        return logits.cpu()
+    return None

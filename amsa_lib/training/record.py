@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from amsa_lib.config import Config
 from amsa_lib.constants import CATEGORIES, VAD
 from amsa_lib.datasets.dataset import EmotionDataset
@@ -19,12 +17,11 @@ from amsa_lib.datasets.table import (
 from amsa_lib.errors import AmsaError
 from amsa_lib.inference.calibration import fit_decision_rule
 from amsa_lib.inference.features import attach_cached_features
-from amsa_lib.inference.outputs import run_inference
-from amsa_lib.models.cached import CachedModel, has_standard_forward
+from amsa_lib.inference.outputs import compute_baseline_logits, run_inference
+from amsa_lib.models.cached import CachedModel
 from amsa_lib.models.metadata import EmotionModel, ModelMetadata
 from amsa_lib.training.engine import validate
 from amsa_lib.training.objective import build_loss_function
-from amsa_lib.utils.device import evaluation_mode
 
 
 def create_record(splits: TrainingSplits, config: Config, sources: Sequence[ModelMetadata]) -> ModelMetadata:
@@ -60,11 +57,7 @@ def compute_metrics(model: EmotionModel, dataset: EmotionDataset) -> dict[str, f
 def fit_thresholds(model: EmotionModel, val_set: EmotionDataset) -> None:
     """Fit the decision rule to the model's final weights."""
     logits = run_inference(model, val_set).logits
-    baseline_logits = None
-    if has_standard_forward(model) and not model.config.extra_inputs:
-        with torch.no_grad(), evaluation_mode(model):
-            has_face = val_set.has_face[:1].to(model.device)
-            baseline_logits = model.forward_subset({}, has_face)[0].cpu()
+    baseline_logits = compute_baseline_logits(model, val_set)
     # `read_emotic` adds an empty column for each of the 26 categories that a labeled file lacks.
     is_padded = set(model.record.categories) == set(CATEGORIES) and any(model.record.label_rates)
     is_zero_shot = model.config.has_text_prior and not is_padded
